@@ -1,0 +1,57 @@
+// Collectives of one block, and the ways in which a grid walks its input.
+#pragma once
+
+#include "../tuning.cuh"
+#include "warp.cuh"
+
+template <typename T>
+struct Prefix {
+  T before;  // Sum over the threads with a lower index.
+  T total;   // Sum over the block.
+};
+
+// Lives in shared memory. A second use needs a barrier after the first.
+template <typename T, u32 THREADS>
+struct BlockScan {
+  T warp_totals[THREADS / WARP_LANES];
+
+  DEVICE Prefix<T> sum(T value) {
+    const T inclusive = warp_inclusive_sum(value);
+    if (lane_index() == WARP_LANES - 1) warp_totals[warp_index()] = inclusive;
+    __syncthreads();
+
+    Prefix<T> prefix{inclusive - value, 0};
+#pragma unroll
+    for (u32 warp = 0; warp < THREADS / WARP_LANES; ++warp) {
+      if (warp < warp_index()) prefix.before += warp_totals[warp];
+      prefix.total += warp_totals[warp];
+    }
+    return prefix;
+  }
+};
+
+constexpr u32 MAP_TILE = MAP_THREADS * MAP_ITEMS;
+
+// Visits this thread's items of one tile in ascending order; neighbouring threads get neighbouring items.
+template <typename Index, typename Visit>
+DEVICE void for_each_in_tile(u32 tile, Index count, Visit visit) {
+#pragma unroll
+  for (u32 item = 0; item < MAP_ITEMS; ++item) {
+    const Index index = Index(tile) * MAP_TILE + item * MAP_THREADS + threadIdx.x;
+    if (index < count) visit(index);
+  }
+}
+
+// For a grid of one block a tile.
+template <typename Index, typename Visit>
+DEVICE void for_each_item(Index count, Visit visit) {
+  for_each_in_tile(blockIdx.x, count, visit);
+}
+
+// For a grid of any size.
+template <typename Visit>
+DEVICE void for_each_item_looping(u32 count, Visit visit) {
+  for (u32 tile = blockIdx.x; tile * MAP_TILE < count; tile += gridDim.x) {
+    for_each_in_tile(tile, count, visit);
+  }
+}

@@ -1,0 +1,36 @@
+// The few definitions that differ between nvcc and the emulator.
+//
+// Every kernel takes one struct, `args`, mirrored by a `#[repr(C)]` struct in Rust. Grids and blocks
+// are one-dimensional, and warp collectives always name all 32 lanes.
+#pragma once
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+#ifdef __CUDACC__
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(name, Args, ...) \
+  extern "C" __global__ void __launch_bounds__(__VA_ARGS__) name(const __grid_constant__ Args args)
+// Declares all the shared memory of a kernel, as one object.
+#define BLOCK_SHARED(Type, name) __shared__ Type name
+
+// Marks a loop that waits for another block. The hardware needs no help to let that block run.
+DEVICE void spin_pause() {}
+
+#else
+#include "../emulator/cuda.h"
+#endif
+
+// Accesses that are indivisible and go to the coherent L2 cache, but order nothing around them.
+template <typename T>
+DEVICE T load_relaxed(const T* address) {
+  return *static_cast<const volatile T*>(address);
+}
+
+template <typename T>
+DEVICE void store_relaxed(T* address, T value) {
+  *static_cast<volatile T*>(address) = value;
+}

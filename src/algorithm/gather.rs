@@ -1,0 +1,50 @@
+//! Gathers fixed-width values and bitmaps by index.
+
+use super::map_blocks;
+use super::tuning::{GATHER_MAX_COLUMNS, MAP_THREADS};
+use crate::device::{DevicePtr, DeviceResult, Kernel, Stream};
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct GatherColumn {
+    values: DevicePtr,
+    out: DevicePtr,
+    width: u32,
+}
+
+impl GatherColumn {
+    /// `width` must not be 0.
+    pub fn fixed(values: DevicePtr, out: DevicePtr, width: usize) -> Self {
+        Self { values, out, width: width as u32 }
+    }
+
+    /// The output is written in whole 32-bit words.
+    pub fn bits(values: DevicePtr, out: DevicePtr) -> Self {
+        Self { values, out, width: 0 }
+    }
+}
+
+#[repr(C)]
+struct GatherArgs {
+    columns: [GatherColumn; GATHER_MAX_COLUMNS],
+    order: DevicePtr,
+    column_count: u32,
+    rows: u32,
+}
+
+const GATHER_FIXED: Kernel<GatherArgs> = Kernel::new(c"gather_fixed", MAP_THREADS);
+
+/// Sets `out[i] = values[order[i]]` in each column, for `rows` u32 indices.
+pub fn gather(stream: &Stream, columns: &[GatherColumn], order: DevicePtr, rows: usize) -> DeviceResult<()> {
+    for group in columns.chunks(GATHER_MAX_COLUMNS) {
+        let mut args = GatherArgs {
+            columns: [GatherColumn::default(); GATHER_MAX_COLUMNS],
+            order,
+            column_count: group.len() as u32,
+            rows: rows as u32,
+        };
+        args.columns[..group.len()].copy_from_slice(group);
+        stream.launch(&GATHER_FIXED, map_blocks(rows) * group.len(), &args)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,244 @@
+//! Sorts by a key of any length, one word a round: each round re-sorts only the rows that still tie.
+//!
+//! The kernels are in `kernels/ties.cuh`. The caller supplies each round's key bits.
+
+use super::scan::{scan_blocks, tile_offsets};
+use super::tuning::{MAP_THREADS, SCAN_THREADS};
+use super::{Pairs, WordSize, bit_width, map_blocks, radix_sort};
+use crate::device::{DeviceBuffer, DevicePtr, DeviceResult, Kernel, Stream};
+
+/// Which runs of tied rows a round takes up.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Mark {
+    Tied = 1,
+    /// Those whose last word said that its key goes on.
+    Open = 2,
+}
+
+/// The rows of a round, as kernels take them.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct TiedRows {
+    order: DevicePtr,
+    slots: DevicePtr,
+    runs: DevicePtr,
+    count: u32,
+}
+
+/// Where a kernel puts the key bits of a round.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Words {
+    words: DevicePtr,
+    rows: DevicePtr,
+    bytes: u32,
+    key_bits: u32,
+}
+
+/// What follows a round.
+#[derive(Clone, Copy)]
+pub enum Continuation {
+    /// Rows that still tie stay as they are.
+    None,
+    NextKey,
+    /// The same key goes on where a word's bits under `mask` equal `bits`.
+    SameKeyWhere {
+        mask: u32,
+        bits: u32,
+    },
+}
+
+#[repr(C)]
+struct SelectTiesArgs {
+    marks: DevicePtr,
+    tile_sums: DevicePtr,
+    slots: DevicePtr,
+    runs: DevicePtr,
+    count: u32,
+    mark: Mark,
+}
+
+#[repr(C)]
+struct SettleArgs {
+    tied: TiedRows,
+    sorted: Words,
+    order: DevicePtr,
+    marks: DevicePtr,
+    open_mask: u32,
+    open_bits: u32,
+}
+
+#[repr(C)]
+struct RankArgs {
+    marks: DevicePtr,
+    order: DevicePtr,
+    tile_sums: DevicePtr,
+    ranks: DevicePtr,
+    examples: DevicePtr,
+    count: u32,
+}
+
+const COUNT_TIES: Kernel<SelectTiesArgs> = Kernel::new(c"count_ties", SCAN_THREADS);
+const SELECT_TIES: Kernel<SelectTiesArgs> = Kernel::new(c"select_ties", SCAN_THREADS);
+const SETTLE_TIES: Kernel<SettleArgs> = Kernel::new(c"settle_ties", MAP_THREADS);
+const COUNT_DISTINCT: Kernel<RankArgs> = Kernel::new(c"count_distinct", SCAN_THREADS);
+const WRITE_RANKS: Kernel<RankArgs> = Kernel::new(c"write_ranks", SCAN_THREADS);
+
+/// The distinct keys, numbered in order.
+pub struct Ranks {
+    /// Each row's number, as a u32.
+    pub of_rows: DeviceBuffer,
+    /// For each number, the last row that has it, as a u32.
+    pub examples: DeviceBuffer,
+    pub distinct: usize,
+}
+
+/// The rows that are still to be told apart.
+pub struct Round {
+    pub rows: usize,
+    pub runs: usize,
+    /// Each row's slot and run. The first round takes all rows as one run, and has neither.
+    slots_and_runs: Option<(DeviceBuffer, DeviceBuffer)>,
+}
+
+impl Round {
+    fn run_bits(&self) -> u32 {
+        bit_width(self.runs as u64 - 1)
+    }
+
+    /// The bits of a word that the run's number leaves for the key: at least 34.
+    pub fn room(&self) -> u32 {
+        u64::BITS - self.run_bits()
+    }
+}
+
+/// An order of rows that rounds refine. Rows that tie keep the order of their indices.
+pub struct Permutation<'a> {
+    stream: &'a Stream,
+    rows: usize,
+    /// Absent before the first round.
+    order: Option<DeviceBuffer>,
+    /// Absent before the first round and after the last.
+    marks: Option<DeviceBuffer>,
+}
+
+impl<'a> Permutation<'a> {
+    pub fn new(stream: &'a Stream, rows: usize) -> Self {
+        Self { stream, rows, order: None, marks: None }
+    }
+
+    /// The next round, unless no rows with `mark` are left.
+    pub fn select(&self, mark: Mark) -> DeviceResult<Option<Round>> {
+        let (stream, rows) = (self.stream, self.rows);
+        let Some(marks) = &self.marks else {
+            let is_first = self.order.is_none() && rows > 1;
+            return Ok(is_first.then_some(Round { rows, runs: 1, slots_and_runs: None }));
+        };
+
+        let tiles = scan_blocks(rows);
+        let mut args = SelectTiesArgs {
+            marks: marks.ptr(),
+            tile_sums: DevicePtr::NULL,
+            slots: DevicePtr::NULL,
+            runs: DevicePtr::NULL,
+            count: rows as u32,
+            mark,
+        };
+        let (_offsets, tally) = tile_offsets(stream, tiles, |tile_sums| {
+            args.tile_sums = tile_sums;
+            stream.launch(&COUNT_TIES, tiles, &args)
+        })?;
+        let (rows, runs) = (tally as u32 as usize, (tally >> 32) as usize);
+        if rows == 0 {
+            return Ok(None);
+        }
+
+        let buffers = (stream.allocate::<u32>(rows)?, stream.allocate::<u32>(rows)?);
+        (args.slots, args.runs) = (buffers.0.ptr(), buffers.1.ptr());
+        stream.launch(&SELECT_TIES, tiles, &args)?;
+        Ok(Some(Round { rows, runs, slots_and_runs: Some(buffers) }))
+    }
+
+    /// Sorts each run of `round` by the `key_bits` bits a row that `pack` queues a kernel to write.
+    pub fn refine(
+        &mut self,
+        round: Round,
+        key_bits: u32,
+        continuation: Continuation,
+        pack: impl FnOnce(TiedRows, Words) -> DeviceResult<()>,
+    ) -> DeviceResult<()> {
+        let (stream, count) = (self.stream, round.rows);
+        let (slots, runs) = match &round.slots_and_runs {
+            Some((slots, runs)) => (slots.ptr(), runs.ptr()),
+            None => (DevicePtr::NULL, DevicePtr::NULL),
+        };
+        let tied = TiedRows { order: (&self.order).into(), slots, runs, count: count as u32 };
+
+        let bits = round.run_bits() + key_bits;
+        let bytes = WordSize::holding(bits).bytes;
+        let keys = stream.allocate::<u8>(count * bytes)?;
+        let values = self.order.as_ref().map(|_| stream.allocate::<u32>(count)).transpose()?;
+        let words = Words { words: keys.ptr(), rows: (&values).into(), bytes: bytes as u32, key_bits };
+        pack(tied, words)?;
+        let sorted = radix_sort(stream, Pairs { keys, values, count, bits })?;
+
+        match continuation {
+            Continuation::None => self.marks = None,
+            _ if self.marks.is_none() => self.marks = Some(stream.allocate::<u8>(self.rows)?),
+            _ => {}
+        }
+        let (open_mask, open_bits) = match continuation {
+            Continuation::SameKeyWhere { mask, bits } => (mask, bits),
+            _ => (0, u32::MAX),
+        };
+        let args = SettleArgs {
+            tied,
+            sorted: Words { words: sorted.keys.ptr(), rows: sorted.values.ptr(), ..words },
+            order: tied.order,
+            marks: (&self.marks).into(),
+            open_mask,
+            open_bits,
+        };
+        if self.order.is_some() || self.marks.is_some() {
+            stream.launch(&SETTLE_TIES, map_blocks(count), &args)?;
+        }
+        self.order.get_or_insert(sorted.values);
+        Ok(())
+    }
+
+    /// The row at each place, as u32 indices.
+    pub fn into_order(self) -> DeviceResult<DeviceBuffer> {
+        if let Some(order) = self.order {
+            return Ok(order);
+        }
+        // All rows tie. A stable sort of equal keys numbers them.
+        let keys = self.stream.filled::<u32>(self.rows, 0)?;
+        Ok(radix_sort(self.stream, Pairs { keys, values: None, count: self.rows, bits: 0 })?.values)
+    }
+
+    /// The last round must not have been [`Continuation::None`], which forgets the ties.
+    pub fn into_ranks(mut self) -> DeviceResult<Ranks> {
+        let (stream, rows, marks) = (self.stream, self.rows, self.marks.take());
+        let order = self.into_order()?;
+        let of_rows = stream.allocate::<u32>(rows)?;
+        let tiles = scan_blocks(rows);
+        let mut args = RankArgs {
+            marks: (&marks).into(),
+            order: order.ptr(),
+            tile_sums: DevicePtr::NULL,
+            ranks: of_rows.ptr(),
+            examples: DevicePtr::NULL,
+            count: rows as u32,
+        };
+        let (_offsets, highest_rank) = tile_offsets(stream, tiles, |tile_sums| {
+            args.tile_sums = tile_sums;
+            stream.launch(&COUNT_DISTINCT, tiles, &args)
+        })?;
+        let distinct = highest_rank as usize + 1;
+        let examples = stream.allocate::<u32>(distinct)?;
+        args.examples = examples.ptr();
+        stream.launch(&WRITE_RANKS, tiles, &args)?;
+        Ok(Ranks { of_rows, examples, distinct })
+    }
+}

@@ -1,0 +1,46 @@
+//! The GPU as the rest of the crate sees it: streams, kernel launches and pooled memory.
+//!
+//! A [`Gpu`] lives as long as the process. Each sort opens a [`Workspace`] on it, which owns the
+//! sort's memory and guarantees that none of it is reused while the device may still touch it.
+
+mod driver;
+mod error;
+mod gpu;
+mod host_memory;
+mod pool;
+mod staging;
+mod stream;
+mod workspace;
+
+pub use error::{DeviceError, DeviceResult};
+pub use gpu::{DeviceChoice, Gpu, set_device_memory_cap, set_pinned_memory_cap};
+pub use host_memory::HostBuffer;
+pub use staging::{Stager, Writer};
+pub use stream::{Kernel, Stream};
+pub use workspace::{DeviceBuffer, MemoryLimits, Workspace};
+
+/// Kernels may assume this alignment of every buffer, and that its size is a multiple of it.
+pub const ALIGNMENT: usize = 16;
+
+/// An address in device memory, as a kernel argument holds it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct DevicePtr(u64);
+
+impl DevicePtr {
+    pub const NULL: Self = Self(0);
+
+    pub fn offset(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
+    }
+
+    pub fn address(self) -> u64 {
+        self.0
+    }
+}
+
+impl From<&Option<DeviceBuffer>> for DevicePtr {
+    fn from(buffer: &Option<DeviceBuffer>) -> Self {
+        buffer.as_ref().map_or(Self::NULL, DeviceBuffer::ptr)
+    }
+}

@@ -1,0 +1,145 @@
+//! An ordered queue of work on the device.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+
+use super::driver::{Driver, Launch, RawStream};
+use super::{DeviceBuffer, DeviceError, DevicePtr, DeviceResult, Workspace};
+
+/// A kernel of `kernels/`, and the `#[repr(C)]` mirror of the struct that it takes.
+///
+/// The emulator checks the name, the block size and the struct's size against the C++.
+pub struct Kernel<Args> {
+    name: &'static CStr,
+    threads: usize,
+    args: PhantomData<fn(&Args)>,
+}
+
+impl<Args> Kernel<Args> {
+    pub const fn new(name: &'static CStr, threads: usize) -> Self {
+        Self { name, threads, args: PhantomData }
+    }
+}
+
+/// Waits for its work when dropped. One thread uses it at a time.
+pub struct Stream {
+    raw: RawStream,
+    workspace: Arc<Workspace>,
+    /// Whether work was queued since the last wait.
+    busy: Cell<bool>,
+}
+
+impl Stream {
+    pub fn new(workspace: &Arc<Workspace>) -> DeviceResult<Self> {
+        let idle = workspace.gpu.idle_streams.lock().pop();
+        let raw = idle.map_or_else(|| workspace.gpu.driver.create_stream(), Ok)?;
+        workspace.stream_opened();
+        Ok(Self { raw, workspace: Arc::clone(workspace), busy: Cell::new(false) })
+    }
+
+    pub fn workspace(&self) -> &Arc<Workspace> {
+        &self.workspace
+    }
+
+    /// The driver, for a call that queues work.
+    fn queue(&self) -> &'static dyn Driver {
+        self.busy.set(true);
+        self.workspace.gpu.driver
+    }
+
+    fn wait(&self) -> DeviceResult<()> {
+        let _freed_after_the_wait = self.workspace.take_reclaimable();
+        if self.busy.replace(false) { self.workspace.gpu.driver.synchronize(self.raw) } else { Ok(()) }
+    }
+
+    pub fn synchronize(&self) -> DeviceResult<()> {
+        self.wait()?;
+        self.workspace.check_cancelled()
+    }
+
+    /// Room for `count` values of `T`, with undefined contents.
+    pub fn allocate<T>(&self, count: usize) -> DeviceResult<DeviceBuffer> {
+        let bytes = count * size_of::<T>();
+        match self.workspace.allocate(bytes) {
+            Err(DeviceError::OutOfMemory(_)) => {
+                // Buffers that were dropped since the last wait may make the room.
+                self.synchronize()?;
+                self.workspace.allocate(bytes)
+            }
+            result => result,
+        }
+    }
+
+    /// `count` values of `T`, every byte of which is `byte`.
+    pub fn filled<T>(&self, count: usize, byte: u8) -> DeviceResult<DeviceBuffer> {
+        let buffer = self.allocate::<T>(count)?;
+        self.queue().fill(self.raw, buffer.ptr(), buffer.bytes(), byte)?;
+        Ok(buffer)
+    }
+
+    /// Copies a small table to the device, and waits.
+    pub fn write<T: Pod>(&self, values: &[T]) -> DeviceResult<DeviceBuffer> {
+        let buffer = self.allocate::<T>(values.len())?;
+        // SAFETY: the stream is synchronized while `values` is still borrowed, also after an error.
+        let queued = unsafe { self.start_upload(bytemuck::cast_slice(values), buffer.ptr()) };
+        self.synchronize().and(queued)?;
+        Ok(buffer)
+    }
+
+    /// # Safety
+    /// `from` stays valid and unchanged until this stream is synchronized or dropped.
+    pub(super) unsafe fn start_upload(&self, from: &[u8], to: DevicePtr) -> DeviceResult<()> {
+        // SAFETY: by the caller's contract.
+        unsafe { self.queue().upload(self.raw, from, to) }
+    }
+
+    /// Waits for the queued work and for the copy.
+    pub fn download(&self, from: DevicePtr, to: &mut [u8]) -> DeviceResult<()> {
+        // SAFETY: the stream is synchronized while `to` is still borrowed, also after an error.
+        let queued = unsafe { self.queue().download(self.raw, from, to) };
+        self.synchronize().and(queued)
+    }
+
+    pub fn read<T: Pod>(&self, from: DevicePtr) -> DeviceResult<T> {
+        let mut value = T::zeroed();
+        self.download(from, bytemuck::bytes_of_mut(&mut value))?;
+        Ok(value)
+    }
+
+    pub fn read_many<T: Pod>(&self, from: DevicePtr, count: usize) -> DeviceResult<Vec<T>> {
+        let mut values = vec![T::zeroed(); count];
+        self.download(from, bytemuck::cast_slice_mut(&mut values))?;
+        Ok(values)
+    }
+
+    /// Queues `kernel`, unless there are no blocks. A wrong address in `args` is a device fault.
+    pub fn launch<Args>(&self, kernel: &Kernel<Args>, blocks: usize, args: &Args) -> DeviceResult<()> {
+        if blocks == 0 {
+            return Ok(());
+        }
+        let too_many = |_| DeviceError::Fault(format!("{:?} needs {blocks} blocks", kernel.name));
+        let launch = Launch {
+            kernel: kernel.name,
+            blocks: blocks.try_into().map_err(too_many)?,
+            threads: kernel.threads as u32,
+            args: ptr::from_ref(args).cast(),
+            args_size: size_of::<Args>(),
+        };
+        // SAFETY: a `Kernel` pairs the name with the mirror of that kernel's struct.
+        unsafe { self.queue().launch(self.raw, launch) }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // Nobody is left to hear of an error, and the work is over either way.
+        let _ = self.wait();
+        self.workspace.stream_closed();
+        self.workspace.gpu.idle_streams.lock().push(self.raw);
+    }
+}

@@ -1,0 +1,111 @@
+//! One sort's memory on the device.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::pool::{Block, Quota};
+use super::{DeviceError, DevicePtr, DeviceResult, Gpu, HostBuffer};
+
+/// One sort's share of the process-wide pools. `None` leaves only the pool's cap.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MemoryLimits {
+    pub device: Option<usize>,
+    pub pinned: Option<usize>,
+}
+
+#[derive(Default)]
+struct Activity {
+    streams: usize,
+    retired: Vec<Block>,
+}
+
+/// Owns what one sort allocates, until the device is surely done with it.
+///
+/// A dropped [`DeviceBuffer`] may still be named by queued work, so it is only retired. Retired
+/// buffers return to the pool when the workspace's one remaining stream synchronizes, or when the
+/// workspace is dropped. Every stream holds the workspace, and synchronizes when dropped itself.
+pub struct Workspace {
+    pub(super) gpu: &'static Gpu,
+    device_quota: Arc<Quota>,
+    pinned_quota: Arc<Quota>,
+    activity: Mutex<Activity>,
+    cancelled: AtomicBool,
+}
+
+impl Workspace {
+    pub fn new(gpu: &'static Gpu, limits: MemoryLimits) -> Arc<Self> {
+        Arc::new(Self {
+            gpu,
+            device_quota: Quota::new("gpu_sort.device_memory_limit", limits.device),
+            pinned_quota: Quota::new("gpu_sort.pinned_memory_limit", limits.pinned),
+            activity: Mutex::default(),
+            cancelled: AtomicBool::new(false),
+        })
+    }
+
+    /// The contents are undefined.
+    pub fn allocate(self: &Arc<Self>, bytes: usize) -> DeviceResult<DeviceBuffer> {
+        let block = self.gpu.device_pool.allocate(bytes, &self.device_quota)?;
+        Ok(DeviceBuffer { ptr: DevicePtr(block.address()), bytes, block: Some(block), workspace: Arc::clone(self) })
+    }
+
+    pub fn allocate_host(&self, bytes: usize) -> DeviceResult<HostBuffer> {
+        HostBuffer::new(self.gpu.pinned_pool.allocate(bytes, &self.pinned_quota), bytes)
+    }
+
+    /// Makes every later wait on one of this workspace's streams fail.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Relaxed);
+    }
+
+    pub(super) fn check_cancelled(&self) -> DeviceResult<()> {
+        if self.cancelled.load(Relaxed) { Err(DeviceError::Cancelled) } else { Ok(()) }
+    }
+
+    pub(super) fn stream_opened(&self) {
+        self.activity.lock().streams += 1;
+    }
+
+    pub(super) fn stream_closed(&self) {
+        self.activity.lock().streams -= 1;
+    }
+
+    /// The buffers that are free once the calling stream has synchronized.
+    pub(super) fn take_reclaimable(&self) -> Vec<Block> {
+        let mut activity = self.activity.lock();
+        if activity.streams == 1 { mem::take(&mut activity.retired) } else { Vec::new() }
+    }
+}
+
+/// Device memory. It may be dropped while work that uses it is still queued.
+pub struct DeviceBuffer {
+    ptr: DevicePtr,
+    bytes: usize,
+    /// Present until the drop.
+    block: Option<Block>,
+    workspace: Arc<Workspace>,
+}
+
+impl DeviceBuffer {
+    pub fn ptr(&self) -> DevicePtr {
+        self.ptr
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The address of the element at `index`, if the buffer holds values of `T`.
+    pub fn element<T>(&self, index: usize) -> DevicePtr {
+        self.ptr.offset(index * size_of::<T>())
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        self.workspace.activity.lock().retired.extend(self.block.take());
+    }
+}

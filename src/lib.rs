@@ -1,0 +1,13 @@
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
+
+mod algorithm;
+mod device;
+mod plan;
+mod sort;
+
+/// The version of DataFusion that this crate is built for.
+pub use datafusion;
+
+pub use crate::device::{DeviceChoice, set_device_memory_cap, set_pinned_memory_cap};
+pub use crate::plan::{GpuSortExec, GpuSortOptions, GpuSortRule, GpuSortSessionExt, warm_up};

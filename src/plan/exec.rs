@@ -1,0 +1,172 @@
+//! The plan node.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::metrics::{MetricValue, MetricsSet};
+use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
+use datafusion::physical_plan::{
+    ChildrenPropertiesMode, DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
+    InputDistributionRequirements, PlanProperties, ReplaceChildrenOptions, apply_expression_roots,
+};
+
+use super::metrics::NodeMetrics;
+use super::run::Run;
+use super::stock::StockSort;
+
+/// Sorts on the GPU, or with the stock nodes that it replaced when that is the better choice.
+///
+/// [`GpuSortRule`](crate::GpuSortRule) creates it. The metrics `gpu_rows` and `cpu_rows` say where
+/// the rows were really sorted.
+#[derive(Clone, Debug)]
+pub struct GpuSortExec {
+    stock: StockSort,
+    metrics: Arc<NodeMetrics>,
+}
+
+impl GpuSortExec {
+    pub(super) fn new(stock: StockSort) -> Self {
+        Self { stock, metrics: Arc::default() }
+    }
+
+    /// Why rows were sorted on the CPU, if any were. The wording is for people, and may change.
+    pub fn cpu_reason(&self) -> Option<String> {
+        self.metrics.cpu_reason()
+    }
+
+    /// All that EXPLAIN shows after the keys.
+    fn details(&self) -> Vec<(&'static str, String)> {
+        let mut details = Vec::new();
+        details.extend(self.stock.fetch().map(|fetch| ("fetch", fetch.to_string())));
+        if self.stock.top().output_partitioning().partition_count() > 1 {
+            details.push(("preserve_partitioning", "[true]".into()));
+        }
+        for projection in &self.stock.projections {
+            let columns: Vec<_> =
+                projection.expr().iter().map(|column| format!("{} as {}", column.expr, column.alias)).collect();
+            details.push(("projection", format!("[{}]", columns.join(", "))));
+        }
+        details.extend(self.cpu_reason().map(|reason| ("cpu_reason", format!("[{reason}]"))));
+        details
+    }
+}
+
+impl DisplayAs for GpuSortExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let keys = self.stock.sort.expr();
+        match format {
+            DisplayFormatType::Default | DisplayFormatType::Verbose => {
+                write!(f, "GpuSortExec: expr=[{keys}]")?;
+                self.details().iter().try_for_each(|(name, value)| write!(f, ", {name}={value}"))
+            }
+            DisplayFormatType::TreeRender => {
+                writeln!(f, "{keys}")?;
+                self.details().iter().try_for_each(|(name, value)| writeln!(f, "{name}={value}"))
+            }
+        }
+    }
+}
+
+// The node has the very properties of the nodes that it replaced, so their parents need no change.
+// It must not answer downcasts as a `SortExec`, or it would be serialized as one.
+impl ExecutionPlan for GpuSortExec {
+    fn name(&self) -> &str {
+        "GpuSortExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.stock.top().properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![self.stock.input()]
+    }
+
+    fn required_input_distribution(&self) -> Vec<Distribution> {
+        self.input_distribution_requirements().into_per_child()
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        self.stock.sort.input_distribution_requirements()
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        let keys = self.stock.keys().iter().map(|key| &key.expr);
+        let projected = self.stock.projections.iter().flat_map(|node| node.expr()).map(|column| &column.expr);
+        apply_expression_roots(keys.chain(projected), f)
+    }
+
+    // The stock nodes work out for themselves whether their properties can be kept.
+    fn replace_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+        _options: ReplaceChildrenOptions,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match <[_; 1]>::try_from(children) {
+            Ok([input]) => Ok(Arc::new(Self::new(self.stock.with_input(input)?))),
+            Err(children) => internal_err!("GpuSortExec takes one child, not {}", children.len()),
+        }
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        self.replace_children(children, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(self.stock.reset()?)))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let partitions = self.properties().partitioning.partition_count();
+        if partition >= partitions {
+            return internal_err!("GpuSortExec has no partition {partition} among its {partitions}");
+        }
+        Run::start(self.stock.clone(), partition, context, &self.metrics)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        use MetricValue::{SpillCount, SpilledBytes, SpilledRows};
+
+        // The stock sort shares its metrics with the copies of it that ran as the fallback.
+        let mut metrics = self.metrics.snapshot();
+        for metric in self.stock.sort.metrics().unwrap_or_default().iter() {
+            if matches!(metric.value(), SpillCount(_) | SpilledBytes(_) | SpilledRows(_)) {
+                metrics.push(Arc::clone(metric));
+            }
+        }
+        Some(metrics)
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.stock.sort.child_stats_requests(partition.filter(|_| !self.stock.merges()))
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        input_stats: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let sorted = self.stock.sort.statistics_from_inputs(input_stats, args)?;
+        self.stock.nodes()[1..].iter().try_fold(sorted, |below, node| node.statistics_from_inputs(&[below], args))
+    }
+
+    fn fetch(&self) -> Option<usize> {
+        self.stock.fetch()
+    }
+
+    fn cardinality_effect(&self) -> CardinalityEffect {
+        self.stock.top().cardinality_effect()
+    }
+}

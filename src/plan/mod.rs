@@ -1,0 +1,66 @@
+//! What DataFusion sees: the rule, the plan node and the options, and the tasks that run a sort.
+
+mod cost;
+mod exec;
+mod input;
+mod metrics;
+mod options;
+mod output;
+mod replay;
+mod rule;
+mod run;
+mod stock;
+mod upload;
+mod workers;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::SessionStateBuilder;
+
+pub use self::exec::GpuSortExec;
+pub use self::options::GpuSortOptions;
+pub use self::rule::GpuSortRule;
+use crate::device::{DeviceChoice, Gpu};
+
+/// Switches the GPU sort on for a session.
+pub trait GpuSortSessionExt: sealed::Sealed {
+    /// Registers [`GpuSortRule`], and [`GpuSortOptions`] unless the configuration has them already.
+    ///
+    /// Call it after `with_config`, which replaces the whole configuration. It does not touch the
+    /// GPU: the first sort that is worth it does, or [`warm_up`].
+    #[must_use]
+    fn with_gpu_sort(self) -> Self;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for datafusion::execution::SessionStateBuilder {}
+}
+
+impl GpuSortSessionExt for SessionStateBuilder {
+    fn with_gpu_sort(mut self) -> Self {
+        let extensions = &mut self.config().get_or_insert_default().options_mut().extensions;
+        if extensions.get::<GpuSortOptions>().is_none() {
+            extensions.insert(GpuSortOptions::default());
+        }
+        let inherited = self.physical_optimizers().iter().flat_map(|optimizer| optimizer.rules.clone()).collect();
+        let added = self.physical_optimizer_rules().clone().unwrap_or_default();
+        if [inherited, added].concat().iter().any(|rule| (rule.as_ref() as &dyn Any).is::<GpuSortRule>()) {
+            return self;
+        }
+        self.with_physical_optimizer_rule(Arc::new(GpuSortRule::new()))
+    }
+}
+
+/// Opens the device now, so that no query pays for it, and medium sorts use it from the first on.
+///
+/// It blocks for some tenths of a second the first time, and returns at once after that.
+///
+/// # Errors
+/// Says why there is no usable GPU. Queries still run, on the CPU.
+pub fn warm_up(device: DeviceChoice) -> Result<()> {
+    Gpu::open(device).map(drop).map_err(|error| DataFusionError::Execution(error.to_string()))
+}

@@ -1,0 +1,85 @@
+//! The optimizer rule.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+use super::stock::StockSort;
+use super::{GpuSortExec, GpuSortOptions};
+use crate::sort::is_sortable;
+
+/// Puts a [`GpuSortExec`] in place of each sort that the GPU can run.
+///
+/// The merge of an `ORDER BY`, the sorts of its partitions and any projection between them become
+/// one node. The rule must run after DataFusion's own, which find sorts by their type;
+/// [`with_gpu_sort`](crate::GpuSortSessionExt::with_gpu_sort) registers it there. Why a sort was
+/// left alone is logged at the debug level.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct GpuSortRule;
+
+impl GpuSortRule {
+    /// The rule has no settings of its own: it reads [`GpuSortOptions`] from the session.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl PhysicalOptimizerRule for GpuSortRule {
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let options = GpuSortOptions::of(config);
+        let rewritten = Arc::clone(&plan).transform_down(|node| {
+            let Some(stock) = StockSort::recognize(&node) else { return Ok(Transformed::no(node)) };
+            let Some(reason) = reason_to_keep(&stock, &options)? else {
+                return Ok(Transformed::yes(Arc::new(GpuSortExec::new(stock))));
+            };
+            // The walk reaches a merge's sort next, so each sort is reported once.
+            if !stock.merges() {
+                log::debug!("the sort by [{}] stays on the CPU: {reason}", stock.sort.expr());
+            }
+            Ok(Transformed::no(node))
+        })?;
+        if !rewritten.transformed {
+            return Ok(plan);
+        }
+        // DataFusion's own check has run already, so nothing else would notice a broken requirement.
+        SanityCheckPlan::new().optimize(rewritten.data, config).or_else(|error| {
+            log::warn!("all sorts of a plan stay on the CPU: {error}");
+            Ok(plan)
+        })
+    }
+
+    fn name(&self) -> &str {
+        "GpuSortRule"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+fn reason_to_keep(stock: &StockSort, options: &GpuSortOptions) -> Result<Option<String>> {
+    let input = stock.input();
+    if !options.enabled {
+        return Ok(Some("gpu_sort.enabled is false".into()));
+    }
+    if input.boundedness().is_unbounded() {
+        return Ok(Some("its input is unbounded".into()));
+    }
+    if stock.sort.fetch().is_some() {
+        return Ok(Some("it has a limit".into()));
+    }
+    for key in stock.keys() {
+        let data_type = key.expr.data_type(&input.schema())?;
+        if !is_sortable(&data_type) {
+            return Ok(Some(format!("the device cannot order keys of type {data_type}")));
+        }
+    }
+    let is_ordered = input.equivalence_properties().ordering_satisfy(stock.keys().to_vec())?;
+    Ok(is_ordered.then(|| "its input is already in order".into()))
+}

@@ -1,0 +1,13 @@
+//! From Arrow batches of any type to flat columns on the device.
+
+mod assemble;
+mod dictionary;
+mod lowering;
+mod piece;
+mod size;
+mod table;
+
+pub use dictionary::DictionaryValues;
+pub use lowering::{Key, Shape, holds, is_sortable};
+pub use size::estimate_bytes;
+pub use table::{DeviceTable, Position, Table};

@@ -1,0 +1,84 @@
+//! The launch plan of `kernels/string_keys.cuh`.
+
+use crate::algorithm::tuning::{MAP_THREADS, PREFIX_SPAN_BYTES, PREFIX_TARGET_THREADS};
+use crate::algorithm::{Continuation, Mark, Permutation, Round, TiedRows, Words, bit_width, map_blocks};
+use crate::device::{DevicePtr, DeviceResult, Kernel, Stream};
+
+/// A column of strings of any length. Its nulls are empty, and were set apart by an earlier step.
+#[derive(Clone, Copy)]
+pub struct StringKey {
+    pub strings: DevicePtr,
+    pub rows: usize,
+    pub longest: usize,
+    pub descending: bool,
+}
+
+#[repr(C)]
+struct StringRoundArgs {
+    tied: TiedRows,
+    out: Words,
+    strings: DevicePtr,
+    run_prefix: DevicePtr,
+    known: DevicePtr,
+    helpers: u32,
+    window: u32,
+    descending: u32,
+}
+
+const FIND_RUN_PREFIXES: Kernel<StringRoundArgs> = Kernel::new(c"find_run_prefixes", MAP_THREADS);
+const PACK_STRINGS: Kernel<StringRoundArgs> = Kernel::new(c"pack_strings", MAP_THREADS);
+
+/// The bytes that one round sorts on. The count of remaining bytes follows them in the word.
+#[derive(Clone, Copy)]
+struct Window(u32);
+
+impl Window {
+    fn widest_in(room: u32) -> Self {
+        (2..8).rev().map(Self).find(|window| window.key_bits() <= room).unwrap_or(Self(1))
+    }
+
+    /// The count at which a string goes on past the window.
+    fn overflow(self) -> u32 {
+        self.0 + 1
+    }
+
+    fn count_bits(self) -> u32 {
+        bit_width(self.overflow().into())
+    }
+
+    fn key_bits(self) -> u32 {
+        8 * self.0 + self.count_bits()
+    }
+
+    fn continuation(self, descending: bool) -> Continuation {
+        let mask = (1 << self.count_bits()) - 1;
+        Continuation::SameKeyWhere { mask, bits: self.overflow() ^ if descending { mask } else { 0 } }
+    }
+}
+
+/// Sorts the rows of `first` by `key`, in as many rounds as it takes.
+pub fn refine(stream: &Stream, permutation: &mut Permutation, first: Round, key: StringKey) -> DeviceResult<()> {
+    let known = stream.filled::<u32>(key.rows, 0)?;
+    let mut next = Some(first);
+    while let Some(round) = next {
+        let (rows, window) = (round.rows, Window::widest_in(round.room()));
+        let helpers = (PREFIX_TARGET_THREADS / rows).min(key.longest / PREFIX_SPAN_BYTES).max(1);
+        let run_prefix = stream.filled::<u32>(round.runs, u8::MAX)?;
+        permutation.refine(round, window.key_bits(), window.continuation(key.descending), |tied, out| {
+            let args = StringRoundArgs {
+                tied,
+                out,
+                strings: key.strings,
+                run_prefix: run_prefix.ptr(),
+                known: known.ptr(),
+                helpers: helpers as u32,
+                window: window.0,
+                descending: key.descending.into(),
+            };
+            stream.launch(&FIND_RUN_PREFIXES, map_blocks(rows * helpers), &args)?;
+            stream.launch(&PACK_STRINGS, map_blocks(rows), &args)
+        })?;
+        next = permutation.select(Mark::Open)?;
+    }
+    Ok(())
+}
