@@ -1,0 +1,85 @@
+//! The TPC-H table `lineitem` in memory.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{concat_batches, take};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::MemTable;
+use datafusion::error::Result;
+use rand::prelude::*;
+use tpchgen::generators::LineItemGenerator;
+use tpchgen_arrow::{LineItemArrow, RecordBatchIterator};
+
+use super::{cores, in_parallel};
+
+const BATCH_ROWS: usize = 8192;
+
+pub struct LineItem {
+    pub schema: SchemaRef,
+    /// One a core.
+    pub partitions: Vec<Vec<RecordBatch>>,
+}
+
+impl LineItem {
+    /// About 6 million rows a unit of `scale`, in `l_orderkey` order.
+    pub fn generate(scale: f64) -> Self {
+        let parts = cores();
+        let part = |index: usize| {
+            LineItemArrow::new(LineItemGenerator::new(scale, index as i32 + 1, parts as i32))
+                .with_batch_size(BATCH_ROWS)
+        };
+        Self { schema: Arc::clone(part(0).schema()), partitions: in_parallel(parts, |index| part(index).collect()) }
+    }
+
+    /// The same rows in a seeded random order.
+    pub fn shuffled(self) -> Result<Self> {
+        let whole = concat_batches(&self.schema, self.batches())?;
+        let mut order: Vec<u32> = (0..whole.num_rows() as u32).collect();
+        order.shuffle(&mut StdRng::seed_from_u64(0));
+
+        let pieces: Vec<&[u32]> = order.chunks(BATCH_ROWS).collect();
+        let batches = in_parallel(pieces.len(), |index| {
+            let rows = UInt32Array::from(pieces[index].to_vec());
+            let columns = whole.columns().iter().map(|column| take(column, &rows, None).map(with_own_strings));
+            RecordBatch::try_new(Arc::clone(&self.schema), columns.collect::<Result<_, _>>()?)
+        });
+        let batches = batches.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let partitions = batches.chunks(batches.len().div_ceil(cores()).max(1)).map(<[_]>::to_vec).collect();
+        Ok(Self { partitions, ..self })
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = &RecordBatch> {
+        self.partitions.iter().flatten()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.batches().map(RecordBatch::num_rows).sum()
+    }
+
+    pub fn select(&self, columns: &[&str]) -> Result<Vec<RecordBatch>> {
+        let indices = columns.iter().map(|name| self.schema.index_of(name)).collect::<Result<Vec<_>, _>>()?;
+        Ok(self.batches().map(|batch| batch.project(&indices)).collect::<Result<_, _>>()?)
+    }
+
+    pub fn table(&self) -> Result<MemTable> {
+        MemTable::try_new(Arc::clone(&self.schema), self.partitions.clone())
+    }
+}
+
+/// Gathered views point into the whole table, where a scan's point into buffers of their own.
+fn with_own_strings(column: ArrayRef) -> ArrayRef {
+    match column.as_string_view_opt() {
+        Some(strings) => Arc::new(strings.gc()),
+        None => column,
+    }
+}
+
+/// The bytes that the rows use, which is less than their buffers' capacity.
+pub fn used_bytes(batch: &RecordBatch) -> usize {
+    let bytes = |column: &ArrayRef| match column.as_string_view_opt() {
+        Some(strings) => size_of_val(&strings.views()[..]) + strings.total_buffer_bytes_used(),
+        None => column.len() * column.data_type().primitive_width().unwrap_or(0),
+    };
+    batch.columns().iter().map(bytes).sum()
+}

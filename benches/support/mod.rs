@@ -1,0 +1,124 @@
+//! What the benchmarks and the example share: TPC-H data, sessions, timing and checking.
+
+#![allow(dead_code, reason = "each program uses a part")]
+
+pub mod lineitem;
+pub mod verify;
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::catalog::TableProvider;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::prelude::SessionContext;
+use datafusion_gpu_sort::{GpuSortExec, GpuSortSessionExt};
+use futures::TryStreamExt;
+
+// Both sides of a comparison get the allocator that DataFusion's own benchmarks use.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+pub fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// `work(0)`, `work(1)`, ... on all cores.
+pub fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let next = AtomicUsize::new(0);
+    let claim = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < count);
+    let worker = || std::iter::from_fn(claim).map(|index| (index, work(index))).collect::<Vec<_>>();
+    let mut results: Vec<_> = thread::scope(|scope| {
+        let workers: Vec<_> = (0..cores()).map(|_| scope.spawn(worker)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("a worker panicked")).collect()
+    });
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Two sessions over one table called `lineitem`, with default options.
+pub struct Sessions {
+    pub stock: SessionContext,
+    pub gpu: SessionContext,
+}
+
+impl Sessions {
+    pub fn new(lineitem: Arc<dyn TableProvider>) -> Result<Self> {
+        let builder = || SessionStateBuilder::new().with_default_features();
+        let stock = SessionContext::new_with_state(builder().build());
+        let gpu = SessionContext::new_with_state(builder().with_gpu_sort().build());
+        stock.register_table("lineitem", Arc::clone(&lineitem))?;
+        gpu.register_table("lineitem", lineitem)?;
+        Ok(Self { stock, gpu })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Batches {
+    Drop,
+    Keep,
+}
+
+/// One run of a query.
+pub struct Outcome {
+    /// From the SQL text to the last batch in host memory.
+    pub elapsed: Duration,
+    pub plan: Arc<dyn ExecutionPlan>,
+    pub rows: usize,
+    pub batches: Vec<RecordBatch>,
+}
+
+pub async fn run(session: &SessionContext, sql: &str, keep: Batches) -> Result<Outcome> {
+    let start = Instant::now();
+    let plan = session.sql(sql).await?.create_physical_plan().await?;
+    let mut stream = execute_stream(Arc::clone(&plan), session.task_ctx())?;
+    let (mut rows, mut batches) = (0, Vec::new());
+    while let Some(batch) = stream.try_next().await? {
+        rows += batch.num_rows();
+        if keep == Batches::Keep {
+            batches.push(batch);
+        }
+    }
+    Ok(Outcome { elapsed: start.elapsed(), plan, rows, batches })
+}
+
+/// The run with the median time. It keeps no batches, though the runs may have.
+pub async fn median_run(
+    session: &SessionContext,
+    sql: &str,
+    keep: Batches,
+    repeats: NonZero<usize>,
+) -> Result<Outcome> {
+    let mut outcomes = Vec::new();
+    for _ in 0..repeats.get() {
+        outcomes.push(Outcome { batches: Vec::new(), ..run(session, sql, keep).await? });
+    }
+    outcomes.sort_by_key(|outcome| outcome.elapsed);
+    Ok(outcomes.swap_remove(outcomes.len() / 2))
+}
+
+impl Outcome {
+    pub fn ms(&self) -> f64 {
+        self.elapsed.as_secs_f64() * 1e3
+    }
+
+    pub fn gpu_sorts(&self) -> Vec<&GpuSortExec> {
+        let (mut sorts, mut nodes) = (Vec::new(), vec![&self.plan]);
+        while let Some(node) = nodes.pop() {
+            sorts.extend(node.downcast_ref::<GpuSortExec>());
+            nodes.extend(node.children());
+        }
+        sorts
+    }
+
+    /// Summed over the plan's GPU sorts. Times are in nanoseconds.
+    pub fn metric(&self, name: &str) -> usize {
+        let values = self.gpu_sorts().into_iter().filter_map(|sort| sort.metrics()?.sum_by_name(name));
+        values.map(|value| value.as_usize()).sum()
+    }
+}

@@ -1,0 +1,143 @@
+//! Sorts TPC-H `lineitem` through SQL, with and without the plugin, beside the link floor.
+
+mod link;
+#[path = "../support/mod.rs"]
+mod support;
+mod workload;
+
+use std::error::Error;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use clap::Parser;
+use datafusion_gpu_sort::{DeviceChoice, warm_up};
+use serde_json::{Value, json};
+
+use self::link::Link;
+use self::support::lineitem::{LineItem, used_bytes};
+use self::support::verify::is_sorted_permutation;
+use self::support::{Batches, Sessions, median_run, run};
+use self::workload::Workload;
+
+#[derive(Parser)]
+struct Args {
+    /// TPC-H scale factor: about 6 million rows and 1.5 GB of memory a unit
+    #[arg(long, default_value_t = 1.0)]
+    scale: f64,
+    /// Run only these queries, such as s01,s06
+    #[arg(long, value_delimiter = ',')]
+    queries: Vec<String>,
+    /// Timed runs on the GPU, after one that is verified; the median counts
+    #[arg(long, default_value = "5")]
+    repeats: NonZero<usize>,
+    /// Timed runs of stock DataFusion
+    #[arg(long, default_value = "1")]
+    stock_repeats: NonZero<usize>,
+    /// Do not run stock DataFusion
+    #[arg(long)]
+    skip_stock: bool,
+    /// Put the table's rows in random order first
+    #[arg(long)]
+    shuffle: bool,
+    /// Write the results to this file
+    #[arg(long)]
+    json: Option<PathBuf>,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+struct Bench {
+    args: Args,
+    link: Link,
+    lineitem: LineItem,
+    sessions: Sessions,
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn Error>> {
+    let args = Args::parse();
+    let mut workloads = Workload::all();
+    if let Some(unknown) = args.queries.iter().find(|name| workloads.iter().all(|workload| workload.name != *name)) {
+        return Err(format!("there is no query {unknown}").into());
+    }
+    workloads.retain(|workload| args.queries.is_empty() || args.queries.iter().any(|name| name == workload.name));
+
+    warm_up(DeviceChoice::Auto)?;
+    let link = Link::measure()?;
+    println!("{}: {:.1} GB/s up, {:.1} GB/s down", link.device, link.upload / 1e9, link.download / 1e9);
+    let lineitem = LineItem::generate(args.scale);
+    let lineitem = if args.shuffle { lineitem.shuffled()? } else { lineitem };
+    println!("{} rows in {} partitions; times in ms", lineitem.rows(), lineitem.partitions.len());
+    let bench = Bench { sessions: Sessions::new(Arc::new(lineitem.table()?))?, args, link, lineitem };
+
+    println!("query    floor    stock      gpu  collected   upload     sort download  verified");
+    let mut results = Vec::new();
+    for workload in &workloads {
+        results.push(bench.measure(workload).await?);
+    }
+    summarize(&results, "stock_ms", "gpu_ms");
+    summarize(&results, "gpu_ms", "floor_ms");
+    summarize(&results, "gpu_collected_ms", "floor_ms");
+
+    let all_verified = results.iter().all(|result| result["verified"] == true);
+    if let Some(path) = &bench.args.json {
+        let report = json!({"device": bench.link.device, "scale": bench.args.scale, "results": results});
+        std::fs::write(path, format!("{report:#}\n"))?;
+    }
+    if all_verified { Ok(()) } else { Err("a result is wrong".into()) }
+}
+
+impl Bench {
+    async fn measure(&self, workload: &Workload) -> Result<Value, Box<dyn Error>> {
+        let (Sessions { stock, gpu }, sql) = (&self.sessions, workload.sql());
+        let input = self.lineitem.select(&workload.columns())?;
+        let floor_ms = self.link.floor_ms(input.iter().map(used_bytes).sum());
+
+        let output = run(gpu, &sql, Batches::Keep).await?.batches;
+        let correct = is_sorted_permutation(&input, &output, &workload.key_options())?;
+        drop(output);
+        let streamed = median_run(gpu, &sql, Batches::Drop, self.args.repeats).await?;
+        let collected = median_run(gpu, &sql, Batches::Keep, self.args.repeats).await?;
+        let stock = match self.args.skip_stock {
+            true => None,
+            false => Some(median_run(stock, &sql, Batches::Drop, self.args.stock_repeats).await?),
+        };
+        let rows = self.lineitem.rows();
+        let verified = correct && [&streamed, &collected].into_iter().chain(&stock).all(|outcome| outcome.rows == rows);
+
+        let stock_ms = stock.map(|outcome| outcome.ms());
+        let phase = |name| streamed.metric(name) as f64 / 1e6;
+        println!(
+            "{:5} {floor_ms:8.1} {:>8} {:8.1} {:10.1} {:8.1} {:8.1} {:8.1}  {verified}",
+            workload.name,
+            stock_ms.map_or("-".into(), |ms| format!("{ms:.0}")),
+            streamed.ms(),
+            collected.ms(),
+            phase("upload_time"),
+            phase("sort_time"),
+            phase("download_time"),
+        );
+        Ok(json!({
+            "name": workload.name,
+            "rows": rows,
+            "floor_ms": floor_ms,
+            "stock_ms": stock_ms,
+            "gpu_ms": streamed.ms(),
+            "gpu_collected_ms": collected.ms(),
+            "gpu_rows": streamed.metric("gpu_rows"),
+            "verified": verified,
+        }))
+    }
+}
+
+fn summarize(results: &[Value], over: &str, under: &str) {
+    let ratios = results.iter().filter_map(|result| Some(result[over].as_f64()? / result[under].as_f64()?));
+    let mut ratios: Vec<f64> = ratios.collect();
+    ratios.sort_by(f64::total_cmp);
+    if let (Some(least), Some(most)) = (ratios.first(), ratios.last()) {
+        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+        println!("{over} / {under}: geometric mean {mean:.2}, from {least:.2} to {most:.2}");
+    }
+}

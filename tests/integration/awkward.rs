@@ -1,0 +1,166 @@
+//! Data that is hard to upload, order or gather.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::*;
+use datafusion::arrow::buffer::Buffer;
+use datafusion::arrow::datatypes::{DataType, Int8Type, Int32Type};
+use datafusion::common::utils::memory::get_record_batch_memory_size;
+use rand::prelude::*;
+
+use crate::harness::{forced_config, register, run, session};
+use crate::reference::{ASC, DESC, Sort};
+
+fn batch(columns: Vec<ArrayRef>) -> RecordBatch {
+    let named = columns.into_iter().enumerate().map(|(index, column)| (format!("c{index}"), column, true));
+    RecordBatch::try_from_iter_with_nullable(named).unwrap()
+}
+
+fn scattered(rows: usize) -> ArrayRef {
+    Arc::new(Int32Array::from_iter_values((0..rows as i64).map(|row| (row * 7919 % 251) as i32)))
+}
+
+#[tokio::test]
+async fn empty_partitions_and_batches_give_no_rows() {
+    let mut sort = Sort::of(Int32Array::from(Vec::<i32>::new()));
+    sort.partitions.push(Vec::new());
+    sort.check().await;
+}
+
+#[tokio::test]
+async fn floats_keep_their_total_order_and_nan_payloads() {
+    let magnitudes =
+        [0, 1, 1.0f64.to_bits(), f64::INFINITY.to_bits(), 0x7ff0_0000_0000_0001, 0x7ff8_0000_0000_0000, u64::MAX >> 1];
+    let floats = magnitudes.iter().cycle().take(70).flat_map(|&bits| [bits, bits | 1 << 63]).map(f64::from_bits);
+    let mut sort = Sort::of(Float64Array::from_iter_values(floats));
+    for options in [ASC, DESC] {
+        sort.keys = vec![(0, options)];
+        sort.check().await;
+    }
+}
+
+#[tokio::test]
+async fn strings_with_long_common_prefixes() {
+    let random = &mut StdRng::seed_from_u64(0);
+    let string = |_| format!("{}{}", "k".repeat(1024 * random.random_range(1..4)), random.random_range(0..500));
+    Sort::of(StringArray::from_iter_values((0..2000).map(string))).check().await;
+}
+
+/// A sort that took a round for every few bytes of the longest string would not finish.
+#[tokio::test]
+async fn huge_strings_among_short_ones() {
+    let huge = "x".repeat(100 << 20);
+    let strings = ["y", &huge[..3 << 20], &huge, "", "xx", &huge[..3 << 20], "a"];
+    Sort::of(StringViewArray::from_iter_values(strings)).check().await;
+}
+
+#[tokio::test]
+async fn one_batch_larger_than_slabs_groups_and_chunks() {
+    let rows = 100_000;
+    let wide = FixedSizeBinaryArray::try_from_iter((0..rows as u32).map(|row| row.to_le_bytes().repeat(24))).unwrap();
+    let text = StringViewArray::from_iter((0..rows).map(|row| (row % 5 > 0).then(|| format!("{row:0$}", row % 90))));
+    let offsets = StringArray::from_iter(text.iter());
+    let flags = BooleanArray::from_iter((0..rows).map(|row| (row % 7 > 0).then_some(row % 3 == 0)));
+    let columns = vec![scattered(rows), Arc::new(wide), Arc::new(text), Arc::new(offsets), Arc::new(flags)];
+    let mut sort = Sort::of_batches(vec![batch(columns)]);
+    sort.config = sort.config.with_batch_size(1001);
+    let outcome = sort.check().await;
+    assert!(outcome.batches.iter().rev().skip(1).all(|batch| batch.num_rows() == 1001));
+}
+
+#[tokio::test]
+async fn output_batches_hold_and_are_charged_only_their_own_bytes() {
+    let rows = 5000;
+    let strings: ArrayRef = Arc::new(StringViewArray::from_iter_values((0..rows).map(|row| format!("{row:020}"))));
+    let item = Arc::new(datafusion::arrow::datatypes::Field::new_list_field(DataType::Utf8View, true));
+    let lists = FixedSizeListArray::new(item, 1, Arc::clone(&strings), None);
+    let mut sort = Sort::of_batches(vec![batch(vec![scattered(rows), strings, Arc::new(lists)])]);
+    sort.config = sort.config.with_batch_size(100);
+    for batch in sort.check().await.batches {
+        let held = |strings: &ArrayRef| strings.as_string_view().data_buffers().iter().map(Buffer::len).sum::<usize>();
+        assert_eq!(held(batch.column(1)), 100 * 20);
+        assert_eq!(held(batch.column(2).as_fixed_size_list().values()), 100 * 20);
+        assert_eq!(get_record_batch_memory_size(&batch.project(&[0, 1]).unwrap()), 100 * (4 + 16 + 20));
+    }
+}
+
+#[tokio::test]
+async fn a_slice_of_views_uploads_only_its_own_bytes() {
+    let strings = StringViewArray::from_iter_values((0..10_000).rev().map(|row| format!("{row:0100}")));
+    let outcome = Sort::of(strings.slice(5000, 10)).check().await;
+    assert!(outcome.metric("uploaded_bytes") < 2000);
+}
+
+#[tokio::test]
+async fn dictionaries_with_more_values_in_all_than_their_keys_can_number() {
+    let part = |part: usize| {
+        let values = StringArray::from_iter_values((0..100).map(|value| format!("value {value} of {part}")));
+        let keys = Int8Array::from_iter_values((0..300).map(|row| (row % 100) as i8));
+        batch(vec![scattered(300), Arc::new(DictionaryArray::<Int8Type>::new(keys, Arc::new(values)))])
+    };
+    let mut sort = Sort::of_batches((0..10).map(part).collect());
+    for key in [0, 1] {
+        sort.keys = vec![(key, DESC)];
+        sort.check().await;
+    }
+}
+
+#[tokio::test]
+async fn a_dictionary_that_all_batches_share_is_uploaded_once_and_kept() {
+    let values: ArrayRef =
+        Arc::new(StringArray::from_iter_values((0..1000).rev().map(|value| format!("{value:0100}"))));
+    let whole = DictionaryArray::<Int32Type>::new(scattered(2000).as_primitive().clone(), Arc::clone(&values));
+    let outcome = Sort::of_batches((0..20).map(|part| batch(vec![Arc::new(whole.slice(part * 100, 100))])).collect())
+        .check()
+        .await;
+    assert!(outcome.metric("uploaded_bytes") < 150_000);
+    assert!(
+        outcome.batches.iter().all(|batch| batch
+            .column(0)
+            .as_any_dictionary()
+            .values()
+            .to_data()
+            .ptr_eq(&values.to_data()))
+    );
+}
+
+#[tokio::test]
+async fn values_of_no_bytes_tie_but_keep_their_nulls() {
+    let nulls = [true, false, true, false].into_iter().collect();
+    let key = FixedSizeBinaryArray::try_new_with_len(0, Buffer::default(), Some(nulls), 4).unwrap();
+    let outcome = Sort::of(key).run().await;
+    assert_eq!(outcome.placement(), (4, 0));
+    assert_eq!(outcome.batches[0].column(0).nulls(), Some(&[true, true, false, false].into_iter().collect()));
+    assert_eq!(outcome.batches[0].column(1).as_ref(), &UInt32Array::from(vec![0, 2, 1, 3]));
+}
+
+#[tokio::test]
+async fn batches_without_columns_keep_their_row_count() {
+    let session = session(forced_config());
+    let options = RecordBatchOptions::new().with_row_count(Some(1234));
+    let rows =
+        RecordBatch::try_new_with_options(datafusion::arrow::datatypes::Schema::empty().into(), vec![], &options);
+    register(&session, "t", vec![vec![rows.unwrap()]; 2]);
+    let outcome = run(&session, "SELECT 1 FROM t ORDER BY random()").await;
+    assert_eq!(outcome.batches.iter().map(RecordBatch::num_rows).sum::<usize>(), 2468);
+    assert_eq!(outcome.placement(), (2468, 0));
+}
+
+/// The strings of one column are more than 32-bit offsets can reach, and so are those of `batch_size` rows.
+#[tokio::test(flavor = "multi_thread")]
+async fn more_than_two_gib_of_utf8_in_a_column() {
+    const STRING_BYTES: usize = 1 << 20;
+    let letter = |row: usize| char::from(b'a' + (row % 26) as u8);
+    let strings: ArrayRef =
+        Arc::new(StringArray::from_iter_values((0..26).map(|row| letter(row).to_string().repeat(STRING_BYTES))));
+    let part = batch(vec![Arc::new(Int32Array::from_iter_values((0..26).rev())), strings]);
+    let outcome = Sort::of_batches(vec![part; 80]).run().await;
+
+    assert_eq!(outcome.placement(), (26 * 80, 0));
+    let mut strings = outcome.batches.iter().flat_map(|batch| batch.column(1).as_string::<i32>());
+    for row in (0..26).rev() {
+        let expected = letter(row).to_string().repeat(STRING_BYTES);
+        assert_eq!(strings.by_ref().take(80).filter(|&string| string == Some(&expected)).count(), 80);
+    }
+    assert!(strings.next().is_none());
+}

@@ -1,0 +1,144 @@
+//! The ways to the stock sort, errors, and cancellation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::error::DataFusionError;
+use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_gpu_sort::{DeviceChoice, warm_up};
+use futures::StreamExt;
+
+use crate::harness::*;
+
+const SQL: &str = "SELECT * FROM t ORDER BY k DESC, s, id";
+const ROWS: usize = 20_000;
+const ABSENT_DEVICE: u16 = 999;
+
+fn with_fallback() -> SessionConfig {
+    forced_config().set_str("gpu_sort.fallback", "true")
+}
+
+async fn error_of(session: &SessionContext, sql: &str) -> DataFusionError {
+    register_sample(session, ROWS);
+    try_run(session, sql).await.err().unwrap()
+}
+
+fn session_with_pool(config: SessionConfig, pool: &Arc<dyn MemoryPool>) -> SessionContext {
+    let config = config.with_batch_size(1000);
+    session_with_runtime(config, RuntimeEnvBuilder::new().with_memory_pool(Arc::clone(pool)).build_arc().unwrap())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn min_rows_counts_the_rows_of_all_partitions() {
+    let at_least = |rows: usize| session(forced_config().set_str("gpu_sort.min_rows", &rows.to_string()));
+    assert_eq!(run_beside_stock(&at_least(ROWS), ROWS, SQL).await.placement(), (ROWS, 0));
+    let outcome = run_beside_stock(&at_least(ROWS + 1), ROWS, SQL).await;
+    assert_eq!(outcome.placement(), (0, ROWS));
+    assert!(outcome.cpu_reason().contains("gpu_sort.min_rows"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_small_input_stays_on_the_cpu_by_default() {
+    assert_eq!(run_beside_stock(&session(stock_config()), 500, SQL).await.placement(), (0, 500));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_missing_device_means_the_cpu_or_an_error() {
+    let absent = |config: SessionConfig| session(config.set_str("gpu_sort.device", &ABSENT_DEVICE.to_string()));
+    // The second run knows already, and reads nothing ahead.
+    for _ in 0..2 {
+        let outcome = run_beside_stock(&absent(with_fallback()), ROWS, SQL).await;
+        assert_eq!(outcome.placement(), (0, ROWS));
+        assert!(outcome.cpu_reason().contains("no usable GPU"));
+    }
+    assert!(error_of(&absent(forced_config()), SQL).await.to_string().contains("no usable GPU"));
+    assert!(warm_up(DeviceChoice::Ordinal(ABSENT_DEVICE)).is_err());
+}
+
+/// The limits run out during the upload, the assembly and the sort, and then suffice.
+#[tokio::test(flavor = "multi_thread")]
+async fn too_little_device_memory_means_the_cpu_or_an_error() {
+    let mut placements = Vec::new();
+    for limit in ["0", "300K", "1M", "1500K", "1800K", "16M"] {
+        let session = session(with_fallback().set_str("gpu_sort.device_memory_limit", limit));
+        let outcome = run_beside_stock(&session, ROWS, SQL).await;
+        assert_eq!(outcome.cpu_reason().contains("gpu_sort.device_memory_limit"), outcome.placement() == (0, ROWS));
+        placements.push(outcome.placement());
+    }
+    assert_eq!((placements[0], placements[5]), ((0, ROWS), (ROWS, 0)));
+
+    let error = error_of(&session(forced_config().set_str("gpu_sort.device_memory_limit", "1K")), SQL).await;
+    assert!(
+        matches!(error, DataFusionError::ResourcesExhausted(text) if text.contains("gpu_sort.device_memory_limit"))
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_input_beyond_the_memory_pool_spills_through_the_stock_sort() {
+    let sql = "SELECT value % 251 FROM generate_series(1, 400000) ORDER BY value * 7919 % 400009";
+    let expected = run(&stock_session(), sql).await;
+    let pools: [Arc<dyn MemoryPool>; 2] =
+        [Arc::new(GreedyMemoryPool::new(5 << 20)), Arc::new(FairSpillPool::new(5 << 20))];
+    for pool in pools {
+        let config = with_fallback().with_target_partitions(1).with_sort_spill_reservation_bytes(2 << 20);
+        let outcome = run(&session_with_pool(config, &pool), sql).await;
+        outcome.assert_same_rows(&expected);
+        assert_eq!(outcome.placement(), (0, 400_000));
+        assert!(outcome.cpu_reason().contains("memory pool"));
+        assert!(outcome.sorts()[0].metrics().unwrap().spill_count() > Some(0));
+        assert_eq!(pool.reserved(), 0);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn errors_of_the_input_the_keys_and_the_projection_arrive_unchanged() {
+    for sql in [
+        "SELECT 1 / (id - 15000) FROM t ORDER BY 1",
+        "SELECT id FROM t ORDER BY 1 / (id - 15000)",
+        "SELECT 1 / (id - 15000) FROM (SELECT * FROM t ORDER BY k LIMIT 1000000)",
+    ] {
+        let error = error_of(&session(with_fallback()), sql).await;
+        assert_eq!(error.find_root().to_string(), error_of(&stock_session(), sql).await.find_root().to_string());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn explain_analyze_says_where_the_rows_were_sorted() {
+    for (config, expected) in
+        [(forced_config(), ["gpu_rows=500", "cpu_rows=0"]), (stock_config(), ["cpu_rows=500", "cpu_reason=["])]
+    {
+        let session = session(config);
+        register_sample(&session, 500);
+        let text = run(&session, &format!("EXPLAIN ANALYZE {SQL}")).await.text();
+        assert!(expected.iter().all(|part| text.contains(part)), "{text}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn dropping_the_stream_releases_the_pool() {
+    let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(1 << 30));
+    let session = session_with_pool(forced_config(), &pool);
+    register_sample(&session, ROWS);
+    for patience in [0, 1, 5, 20, 60_000].map(Duration::from_millis) {
+        let mut stream = session.sql(SQL).await.unwrap().execute_stream().await.unwrap();
+        if let Ok(first) = tokio::time::timeout(patience, stream.next()).await {
+            assert_eq!(first.unwrap().unwrap().num_rows(), 1000);
+        }
+        drop(stream);
+        assert_eq!(pool.reserved(), 0);
+    }
+}
+
+#[test]
+fn output_outlives_its_session_and_a_runtime_of_one_thread() {
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+    let outcome = runtime.block_on(run_beside_stock(&session(forced_config()), ROWS, SQL));
+    let before = outcome.text();
+    // Another sort would overwrite any memory that the first result had given back.
+    runtime.block_on(run_beside_stock(&session(forced_config()), ROWS, "SELECT * FROM t ORDER BY id DESC"));
+    drop(runtime);
+    assert_eq!((outcome.placement(), outcome.text()), ((ROWS, 0), before));
+}

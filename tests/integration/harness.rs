@@ -1,0 +1,145 @@
+//! Sessions and query runs.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::util::pretty::pretty_format_batches;
+use datafusion::catalog::MemTable;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_gpu_sort::{GpuSortExec, GpuSortOptions, GpuSortSessionExt};
+
+pub const PARTITIONS: usize = 4;
+
+pub fn device() -> String {
+    std::env::var("GPU_SORT_TEST_DEVICE").unwrap_or_else(|_| "emulator".into())
+}
+
+pub fn stock_config() -> SessionConfig {
+    SessionConfig::new().with_target_partitions(PARTITIONS).with_information_schema(true)
+}
+
+/// Every sort goes to the device, and fails if it cannot.
+pub fn forced_config() -> SessionConfig {
+    stock_config()
+        .with_option_extension(GpuSortOptions::default())
+        .set_str("gpu_sort.device", &device())
+        .set_str("gpu_sort.min_rows", "0")
+        .set_str("gpu_sort.fallback", "false")
+}
+
+pub fn stock_session() -> SessionContext {
+    SessionContext::new_with_config(stock_config())
+}
+
+pub fn session(config: SessionConfig) -> SessionContext {
+    session_with_runtime(config, Arc::default())
+}
+
+pub fn session_with_runtime(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionContext {
+    let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
+    SessionContext::new_with_state(builder.with_gpu_sort().build())
+}
+
+pub fn register(session: &SessionContext, name: &str, partitions: Vec<Vec<RecordBatch>>) {
+    let schema = partitions.iter().flatten().next().unwrap().schema();
+    session.register_table(name, Arc::new(MemTable::try_new(schema, partitions).unwrap())).unwrap();
+}
+
+/// Registers `t`: a unique `id`, `k` with ties and nulls, and a string `s`, in [`PARTITIONS`] partitions.
+pub fn register_sample(session: &SessionContext, rows: usize) {
+    let batch = |ids: &[i64]| {
+        let k: Int64Array = ids.iter().map(|id| Some(id * 7919 % 101).filter(|&k| k != 50)).collect();
+        let s = StringArray::from_iter_values(ids.iter().map(|id| format!("row number {}", id * 31 % 997)));
+        let columns: [(_, ArrayRef, _); 3] = [
+            ("id", Arc::new(Int64Array::from(ids.to_vec())), false),
+            ("k", Arc::new(k), true),
+            ("s", Arc::new(s), false),
+        ];
+        RecordBatch::try_from_iter_with_nullable(columns).unwrap()
+    };
+    let ids: Vec<i64> = (0..rows as i64).collect();
+    let partitions = ids.chunks(rows.div_ceil(PARTITIONS)).map(|ids| ids.chunks(1000).map(batch).collect());
+    register(session, "t", partitions.collect());
+}
+
+pub async fn plan(session: &SessionContext, sql: &str) -> Arc<dyn ExecutionPlan> {
+    session.sql(sql).await.unwrap().create_physical_plan().await.unwrap()
+}
+
+pub struct Outcome {
+    pub plan: Arc<dyn ExecutionPlan>,
+    pub batches: Vec<RecordBatch>,
+}
+
+pub async fn try_run(session: &SessionContext, sql: &str) -> Result<Outcome> {
+    execute(session, session.sql(sql).await?.create_physical_plan().await?).await
+}
+
+pub async fn run(session: &SessionContext, sql: &str) -> Outcome {
+    try_run(session, sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"))
+}
+
+pub async fn execute(session: &SessionContext, plan: Arc<dyn ExecutionPlan>) -> Result<Outcome> {
+    let batches = collect(Arc::clone(&plan), session.task_ctx()).await?;
+    for column in batches.iter().flat_map(RecordBatch::columns) {
+        column.to_data().validate_full()?;
+    }
+    Ok(Outcome { plan, batches })
+}
+
+impl Outcome {
+    pub fn sorts(&self) -> Vec<&GpuSortExec> {
+        let (mut sorts, mut nodes) = (Vec::new(), vec![&self.plan]);
+        while let Some(node) = nodes.pop() {
+            sorts.extend(node.downcast_ref::<GpuSortExec>());
+            nodes.extend(node.children());
+        }
+        sorts
+    }
+
+    pub fn metric(&self, name: &str) -> usize {
+        let values = self.sorts().into_iter().filter_map(|sort| sort.metrics()?.sum_by_name(name));
+        values.map(|value| value.as_usize()).sum()
+    }
+
+    /// `gpu_rows` and `cpu_rows`.
+    pub fn placement(&self) -> (usize, usize) {
+        (self.metric("gpu_rows"), self.metric("cpu_rows"))
+    }
+
+    pub fn cpu_reason(&self) -> String {
+        self.sorts().iter().find_map(|sort| sort.cpu_reason()).unwrap_or_default()
+    }
+
+    pub fn plan_text(&self) -> String {
+        displayable(self.plan.as_ref()).indent(false).to_string()
+    }
+
+    pub fn text(&self) -> String {
+        pretty_format_batches(&self.batches).unwrap().to_string()
+    }
+
+    #[track_caller]
+    pub fn assert_same_rows(&self, expected: &Outcome) {
+        let (actual, expected) = (self.text(), expected.text());
+        let difference = actual.lines().zip(expected.lines()).enumerate().find(|(_, (a, b))| a != b);
+        assert_eq!(difference, None, "line, actual and expected, from\n{}", self.plan_text());
+        assert_eq!(actual.len(), expected.len(), "one result is longer, from\n{}", self.plan_text());
+    }
+}
+
+/// Runs a query whose order has no ties over [`register_sample`], and compares it with stock.
+pub async fn run_beside_stock(session: &SessionContext, rows: usize, sql: &str) -> Outcome {
+    let stock = stock_session();
+    for session in [session, &stock] {
+        session.deregister_table("t").unwrap();
+        register_sample(session, rows);
+    }
+    let outcome = run(session, sql).await;
+    outcome.assert_same_rows(&run(&stock, sql).await);
+    outcome
+}

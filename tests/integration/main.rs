@@ -1,0 +1,13 @@
+//! The tests that go through DataFusion. They are one binary, because each links all of it.
+//!
+//! They run on the emulator, or on the device that `GPU_SORT_TEST_DEVICE` names.
+
+mod awkward;
+mod cases;
+mod fallback;
+mod generate;
+mod harness;
+mod options;
+mod plans;
+mod property;
+mod reference;

@@ -1,0 +1,115 @@
+//! Random tables against the reference. `GPU_SORT_TEST_SEEDS` sets how many.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Int32Array, Int64Array, RecordBatch, UInt64Array};
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use rand::prelude::*;
+
+use crate::generate::{Generator, flat_types, nested_types, union_type};
+use crate::harness::forced_config;
+use crate::reference::Sort;
+
+fn random_flat(random: &mut StdRng) -> DataType {
+    flat_types().into_iter().choose(random).unwrap()
+}
+
+fn random_nested(random: &mut StdRng) -> DataType {
+    nested_types(|| random_flat(random)).into_iter().choose(random).unwrap()
+}
+
+fn random_type(random: &mut StdRng) -> DataType {
+    match random.random_range(0..10) {
+        0..6 => random_flat(random),
+        6..9 => random_nested(random),
+        // A struct or a dictionary of a nested type.
+        _ => nested_types(|| random_nested(random)).into_iter().take(5).choose(random).unwrap(),
+    }
+}
+
+/// A table of these columns and a row number, in random batches and partitions, sorted by the first `keys`.
+fn random_sort(random: &mut StdRng, types: &[DataType], keys: usize, max_batch_rows: usize) -> Sort {
+    let metadata = HashMap::from([("kept".to_string(), "as it is".to_string())]);
+    let fields = types.iter().chain([&DataType::UInt64]).enumerate();
+    let fields = fields.map(|(index, data_type)| {
+        Field::new(format!("c{index}"), data_type.clone(), true).with_metadata(metadata.clone())
+    });
+    let schema = Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), metadata.clone()));
+
+    let mut generators: Vec<_> = types.iter().map(|_| Generator::new(random)).collect();
+    let mut next_id = 0;
+    let mut partitions = vec![Vec::new(); random.random_range(1..=5)];
+    for _ in 0..random.random_range(1..=8) {
+        let rows = if random.random_bool(0.15) { 0 } else { random.random_range(1..=max_batch_rows) };
+        let mut columns: Vec<_> =
+            generators.iter_mut().zip(types).map(|(generator, data_type)| generator.array(data_type, rows)).collect();
+        columns.push(Arc::new(UInt64Array::from_iter_values(next_id..next_id + rows as u64)));
+        next_id += rows as u64;
+        partitions.choose_mut(random).unwrap().push(RecordBatch::try_new(Arc::clone(&schema), columns).unwrap());
+    }
+
+    let keys = (0..keys).map(|index| (index, SortOptions::new(random.random(), random.random()))).collect();
+    let batch_rows = *[7, 33, 100, 1024, 8192].choose(random).unwrap();
+    // Without pinned memory the output is pageable, and with little it is copied to the heap.
+    let pinned = *["auto", "auto", "0", "1K"].choose(random).unwrap();
+    let config = forced_config().with_batch_size(batch_rows).set_str("gpu_sort.pinned_memory_limit", pinned);
+    Sort { schema, partitions, keys, limit: None, config }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_tables_sort_stably_in_arrows_order() {
+    let seeds = std::env::var("GPU_SORT_TEST_SEEDS").map_or(150, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let keys = random.random_range(1..=4);
+        let mut types: Vec<_> = (0..keys + random.random_range(0..3)).map(|_| random_type(random)).collect();
+        types.extend(random.random_bool(0.1).then(union_type));
+        println!("seed {seed}: {keys} keys of {types:?}");
+        let max_batch_rows = *[3, 40, 300, 300, 2500].choose(random).unwrap();
+        random_sort(random, &types, keys, max_batch_rows).check().await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_type_is_a_key_and_payload() {
+    let random = &mut StdRng::seed_from_u64(0);
+    let nested = [DataType::Utf8View, DataType::Float64].map(|inner| nested_types(|| inner.clone()));
+    for data_type in [flat_types(), nested.concat()].concat() {
+        println!("{data_type}");
+        for _ in 0..3 {
+            random_sort(random, &[data_type.clone(), data_type.clone()], 1, 100).check().await;
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn more_keys_and_columns_than_one_launch_takes() {
+    let random = &mut StdRng::seed_from_u64(0);
+    random_sort(random, &vec![DataType::Boolean; 70], 50, 300).check().await;
+}
+
+/// The sizes of a warp, of the tiles of the map and scan kernels, and of the radix sort's two tiles.
+#[tokio::test(flavor = "multi_thread")]
+async fn sizes_around_tile_boundaries() {
+    let constant = |name: &str| -> usize {
+        let (_, rest) = include_str!("../../kernels/tuning.cuh").split_once(&format!(" {name} = ")).unwrap();
+        rest.split_once(';').unwrap().0.parse().unwrap()
+    };
+    let tile =
+        |kernel: &str, items: &str| constant(&format!("{kernel}_THREADS")) * constant(&format!("{kernel}_{items}"));
+    let (narrow, wide) = (tile("RADIX", "ITEMS_32"), tile("RADIX", "ITEMS_64"));
+    let random = &mut StdRng::seed_from_u64(0);
+    for boundary in [2, 32, tile("MAP", "ITEMS"), tile("SCAN", "ITEMS"), narrow, wide, 6 * narrow, 6 * wide] {
+        for rows in boundary - 1..=boundary + 1 {
+            // The largest digit is also what pads the last tile.
+            Sort::of(Int32Array::from_iter_values((0..rows).map(|_| random.random_range(0..=0xffff) | 0x0f0f)))
+                .check()
+                .await;
+            let wide_keys =
+                (0..rows).map(|_| random.random_bool(0.9).then(|| random.random::<i64>() | !0x81_0000_0081));
+            Sort::of(wide_keys.collect::<Int64Array>()).check().await;
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Sorts a table on the device, and compares the result with Arrow's comparator and `take` over the input.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, concat, take};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::prelude::SessionConfig;
+use datafusion_gpu_sort::GpuSortRule;
+
+use crate::generate::decode;
+use crate::harness::{Outcome, execute, forced_config, session};
+
+pub const ASC: SortOptions = SortOptions { descending: false, nulls_first: false };
+pub const DESC: SortOptions = SortOptions { descending: true, nulls_first: true };
+
+pub struct Sort {
+    pub schema: SchemaRef,
+    pub partitions: Vec<Vec<RecordBatch>>,
+    pub keys: Vec<(usize, SortOptions)>,
+    pub limit: Option<usize>,
+    pub config: SessionConfig,
+}
+
+impl Sort {
+    /// One batch of `key` and a row number, in ascending order of `key`.
+    pub fn of(key: impl Array + 'static) -> Self {
+        let ids = UInt32Array::from_iter_values(0..key.len() as u32);
+        let batch = RecordBatch::try_from_iter([("key", Arc::new(key) as ArrayRef), ("id", Arc::new(ids))]).unwrap();
+        Self::of_batches(vec![batch])
+    }
+
+    /// One partition, in ascending order of its first column.
+    pub fn of_batches(batches: Vec<RecordBatch>) -> Self {
+        Self {
+            schema: batches[0].schema(),
+            partitions: vec![batches],
+            keys: vec![(0, ASC)],
+            limit: None,
+            config: forced_config(),
+        }
+    }
+
+    pub async fn run(&self) -> Outcome {
+        let key = |&(index, options): &(usize, _)| {
+            PhysicalSortExpr::new(Arc::new(Column::new(self.schema.field(index).name(), index)), options)
+        };
+        let keys = LexOrdering::new(self.keys.iter().map(key)).unwrap();
+        let input = MemorySourceConfig::try_new_exec(&self.partitions, Arc::clone(&self.schema), None).unwrap();
+        let sort = SortExec::new(keys.clone(), input).with_preserve_partitioning(true).with_fetch(self.limit);
+        let merge = SortPreservingMergeExec::new(keys, Arc::new(sort)).with_fetch(self.limit);
+        let plan = GpuSortRule::new().optimize(Arc::new(merge), self.config.options()).unwrap();
+        execute(&session(self.config.clone()), plan).await.unwrap()
+    }
+
+    /// The device must give exactly the stable sort of the partitions, one after another.
+    pub async fn check(&self) -> Outcome {
+        let outcome = self.run().await;
+        let input: Vec<&RecordBatch> = self.partitions.iter().flatten().collect();
+        let rows = input.iter().map(|batch| batch.num_rows()).sum();
+        assert_eq!(outcome.placement(), (rows, 0), "{}", outcome.plan_text());
+        for batch in &outcome.batches {
+            assert_eq!(batch.schema(), self.schema);
+            assert!((1..=self.config.batch_size()).contains(&batch.num_rows()));
+        }
+        if rows == 0 {
+            assert!(outcome.batches.is_empty());
+            return outcome;
+        }
+
+        let order = self.stable_order(&input, rows);
+        let output: Vec<&RecordBatch> = outcome.batches.iter().collect();
+        for (index, field) in self.schema.fields().iter().enumerate() {
+            let expected = take(&whole_column(&input, index), &order, None).unwrap();
+            let actual = whole_column(&output, index);
+            assert_eq!(actual.len(), expected.len());
+            if actual.to_data() != expected.to_data() {
+                let differs = |&row: &usize| actual.slice(row, 1).to_data() != expected.slice(row, 1).to_data();
+                let row = (0..actual.len()).find(differs).unwrap();
+                panic!("row {row} of {field} is {:?}, not {:?}", actual.slice(row, 1), expected.slice(row, 1));
+            }
+        }
+        outcome
+    }
+
+    fn stable_order(&self, input: &[&RecordBatch], rows: usize) -> UInt32Array {
+        let column =
+            |&(index, options): &(usize, _)| SortColumn { values: whole_column(input, index), options: Some(options) };
+        let comparator = LexicographicalComparator::try_new(&self.keys.iter().map(column).collect::<Vec<_>>()).unwrap();
+        let mut order: Vec<u32> = (0..rows as u32).collect();
+        order.sort_by(|&a, &b| comparator.compare(a as usize, b as usize));
+        order.truncate(self.limit.unwrap_or(rows));
+        order.into()
+    }
+}
+
+fn whole_column(batches: &[&RecordBatch], index: usize) -> ArrayRef {
+    let arrays: Vec<ArrayRef> = batches.iter().map(|batch| decode(batch.column(index))).collect();
+    concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>()).unwrap()
+}
