@@ -2,6 +2,7 @@
 #include "assemble.cuh"
 #include "fixed_keys.cuh"
 #include "gather.cuh"
+#include "radix_select.cuh"
 #include "radix_sort.cuh"
 #include "scan.cuh"
 #include "string_keys.cuh"

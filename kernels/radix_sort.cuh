@@ -28,22 +28,15 @@ struct DigitCounts {
   u32 counts[MAX_PASSES * RADIX_BINS];
 
   DEVICE void accumulate(const HistogramArgs& args) {
-    const u32 bins = args.passes * RADIX_BINS;
-    for (u32 bin = threadIdx.x; bin < bins; bin += MAP_THREADS) counts[bin] = 0;
-    __syncthreads();
-
-    for_each_item_looping(args.count, [&](u32 index) {
-      const Key key = __ldg(static_cast<const Key*>(args.keys) + index);
+    count_in_block(counts, args.passes * RADIX_BINS, args.histograms, [&] {
+      for_each_item_looping(args.count, [&](u32 index) {
+        const Key key = __ldg(static_cast<const Key*>(args.keys) + index);
 #pragma unroll
-      for (u32 pass = 0; pass < MAX_PASSES; ++pass) {
-        if (pass < args.passes) atomicAdd(&counts[pass * RADIX_BINS + digit_of(key, pass)], 1u);
-      }
+        for (u32 pass = 0; pass < MAX_PASSES; ++pass) {
+          if (pass < args.passes) atomicAdd(&counts[pass * RADIX_BINS + digit_of(key, pass)], 1u);
+        }
+      });
     });
-    __syncthreads();
-
-    for (u32 bin = threadIdx.x; bin < bins; bin += MAP_THREADS) {
-      if (counts[bin] > 0) atomicAdd(&args.histograms[bin], counts[bin]);
-    }
   }
 };
 

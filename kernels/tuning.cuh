@@ -26,6 +26,9 @@ constexpr u32 RADIX_ITEMS_64 = 15;
 // Caps registers so that one block can rank while another waits for memory.
 constexpr u32 RADIX_MIN_BLOCKS = 2;
 
+// Radix select. 8 KiB of counters a block; three passes settle 33 bits, and one is usually enough.
+constexpr u32 SELECT_BITS = 11;
+
 // Descriptors that one launch carries in its arguments, which may not exceed 4 KiB.
 constexpr u32 PACK_MAX_FIELDS = 16;
 constexpr u32 GATHER_MAX_COLUMNS = 32;

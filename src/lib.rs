@@ -10,4 +10,6 @@ mod sort;
 pub use datafusion;
 
 pub use crate::device::{DeviceChoice, set_device_memory_cap, set_pinned_memory_cap};
+#[cfg(feature = "proto")]
+pub use crate::plan::GpuSortCodec;
 pub use crate::plan::{GpuSortExec, GpuSortOptions, GpuSortRule, GpuSortSessionExt, warm_up};

@@ -32,6 +32,22 @@ impl LineItem {
         Self { schema: Arc::clone(part(0).schema()), partitions: in_parallel(parts, |index| part(index).collect()) }
     }
 
+    /// Exactly `rows` rows, or all of scale factor 10 if that is fewer.
+    pub fn with_rows(rows: usize) -> Self {
+        let Self { schema, partitions } = Self::generate((rows as f64 / 5.9e6).clamp(0.01, 10.0));
+        let mut missing = rows;
+        let batches = partitions.into_iter().flatten().map_while(|batch| {
+            let taken = batch.num_rows().min(missing);
+            missing -= taken;
+            (taken > 0).then(|| batch.slice(0, taken))
+        });
+        Self::of_batches(schema, batches.collect())
+    }
+
+    fn of_batches(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        Self { schema, partitions: batches.chunks(batches.len().div_ceil(cores()).max(1)).map(<[_]>::to_vec).collect() }
+    }
+
     /// The same rows in a seeded random order.
     pub fn shuffled(self) -> Result<Self> {
         let whole = concat_batches(&self.schema, self.batches())?;
@@ -44,9 +60,7 @@ impl LineItem {
             let columns = whole.columns().iter().map(|column| take(column, &rows, None).map(with_own_strings));
             RecordBatch::try_new(Arc::clone(&self.schema), columns.collect::<Result<_, _>>()?)
         });
-        let batches = batches.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let partitions = batches.chunks(batches.len().div_ceil(cores()).max(1)).map(<[_]>::to_vec).collect();
-        Ok(Self { partitions, ..self })
+        Ok(Self::of_batches(self.schema, batches.into_iter().collect::<Result<_, _>>()?))
     }
 
     pub fn batches(&self) -> impl Iterator<Item = &RecordBatch> {

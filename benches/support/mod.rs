@@ -68,6 +68,8 @@ pub enum Batches {
 pub struct Outcome {
     /// From the SQL text to the last batch in host memory.
     pub elapsed: Duration,
+    /// The part of that before the plan is executed.
+    pub planning: Duration,
     pub plan: Arc<dyn ExecutionPlan>,
     pub rows: usize,
     pub batches: Vec<RecordBatch>,
@@ -76,6 +78,7 @@ pub struct Outcome {
 pub async fn run(session: &SessionContext, sql: &str, keep: Batches) -> Result<Outcome> {
     let start = Instant::now();
     let plan = session.sql(sql).await?.create_physical_plan().await?;
+    let planning = start.elapsed();
     let mut stream = execute_stream(Arc::clone(&plan), session.task_ctx())?;
     let (mut rows, mut batches) = (0, Vec::new());
     while let Some(batch) = stream.try_next().await? {
@@ -84,7 +87,7 @@ pub async fn run(session: &SessionContext, sql: &str, keep: Batches) -> Result<O
             batches.push(batch);
         }
     }
-    Ok(Outcome { elapsed: start.elapsed(), plan, rows, batches })
+    Ok(Outcome { elapsed: start.elapsed(), planning, plan, rows, batches })
 }
 
 /// The run with the median time. It keeps no batches, though the runs may have.

@@ -72,7 +72,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     println!("{} rows in {} partitions; times in ms", lineitem.rows(), lineitem.partitions.len());
     let bench = Bench { sessions: Sessions::new(Arc::new(lineitem.table()?))?, args, link, lineitem };
 
-    println!("query    floor    stock      gpu  collected   upload     sort download  verified");
+    println!("query    floor    stock      gpu  collected     plan   upload     sort download  verified");
     let mut results = Vec::new();
     for workload in &workloads {
         results.push(bench.measure(workload).await?);
@@ -110,11 +110,12 @@ impl Bench {
         let stock_ms = stock.map(|outcome| outcome.ms());
         let phase = |name| streamed.metric(name) as f64 / 1e6;
         println!(
-            "{:5} {floor_ms:8.1} {:>8} {:8.1} {:10.1} {:8.1} {:8.1} {:8.1}  {verified}",
+            "{:5} {floor_ms:8.1} {:>8} {:8.1} {:10.1} {:8.1} {:8.1} {:8.1} {:8.1}  {verified}",
             workload.name,
             stock_ms.map_or("-".into(), |ms| format!("{ms:.0}")),
             streamed.ms(),
             collected.ms(),
+            streamed.planning.as_secs_f64() * 1e3,
             phase("upload_time"),
             phase("sort_time"),
             phase("download_time"),

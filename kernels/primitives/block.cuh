@@ -55,3 +55,15 @@ DEVICE void for_each_item_looping(u32 count, Visit visit) {
     for_each_in_tile(tile, count, visit);
   }
 }
+
+// Runs `count`, which adds to `bins` counters in shared memory, and adds those to `totals`.
+template <typename Count>
+DEVICE void count_in_block(u32* counters, u32 bins, u32* totals, Count count) {
+  for (u32 bin = threadIdx.x; bin < bins; bin += MAP_THREADS) counters[bin] = 0;
+  __syncthreads();
+  count();
+  __syncthreads();
+  for (u32 bin = threadIdx.x; bin < bins; bin += MAP_THREADS) {
+    if (counters[bin] > 0) atomicAdd(&totals[bin], counters[bin]);
+  }
+}

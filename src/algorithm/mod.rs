@@ -3,12 +3,14 @@
 mod gather;
 mod radix;
 mod scan;
+mod select;
 mod ties;
 
 pub use gather::{GatherColumn, gather};
-pub use radix::{Pairs, WordSize, radix_sort};
+pub use radix::{Pairs, Words, radix_sort};
 pub use scan::exclusive_scan;
-pub use ties::{Continuation, Mark, Permutation, Ranks, Round, TiedRows, Words};
+pub use select::radix_select;
+pub use ties::{Continuation, Mark, Permutation, Ranks, Round, TiedRows};
 
 /// The constants of `kernels/tuning.cuh`.
 #[allow(dead_code, reason = "some concern only the kernels")]

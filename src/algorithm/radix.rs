@@ -30,8 +30,8 @@ struct RadixPassArgs {
 }
 
 /// The kernels for one width of key.
-pub struct WordSize {
-    pub bytes: usize,
+struct WordSize {
+    bytes: usize,
     tile: usize,
     histogram: Kernel<HistogramArgs>,
     pass: Kernel<RadixPassArgs>,
@@ -39,7 +39,7 @@ pub struct WordSize {
 
 impl WordSize {
     /// The narrowest word that holds `bits` bits.
-    pub fn holding(bits: u32) -> Self {
+    fn holding(bits: u32) -> Self {
         if bits <= u32::BITS {
             Self {
                 bytes: 4,
@@ -58,13 +58,39 @@ impl WordSize {
     }
 }
 
-/// Unsigned keys below `2^bits`, in words of [`WordSize::holding`] that many bits, and their values.
+/// Unsigned keys below `2^bits`, in words of 4 bytes if they fit and else of 8, and their values.
 pub struct Pairs {
     pub keys: DeviceBuffer,
     /// u32 values. `None` stands for 0, 1, 2, ...
     pub values: Option<DeviceBuffer>,
     pub count: usize,
     pub bits: u32,
+}
+
+impl Pairs {
+    /// The contents are undefined.
+    pub fn allocate(stream: &Stream, count: usize, bits: u32, with_values: bool) -> DeviceResult<Self> {
+        let keys = stream.allocate::<u8>(count * WordSize::holding(bits).bytes)?;
+        let values = with_values.then(|| stream.allocate::<u32>(count)).transpose()?;
+        Ok(Self { keys, values, count, bits })
+    }
+}
+
+/// [`Pairs`] as kernels take them. A word is a run's number above `key_bits` bits of key.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Words {
+    pub(super) words: DevicePtr,
+    pub(super) rows: DevicePtr,
+    pub(super) bytes: u32,
+    pub(super) key_bits: u32,
+}
+
+impl Words {
+    pub(super) fn of(pairs: &Pairs) -> Self {
+        let bytes = WordSize::holding(pairs.bits).bytes as u32;
+        Self { words: pairs.keys.ptr(), rows: (&pairs.values).into(), bytes, key_bits: pairs.bits }
+    }
 }
 
 pub struct SortedPairs {

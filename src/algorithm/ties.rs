@@ -4,7 +4,7 @@
 
 use super::scan::{scan_blocks, tile_offsets};
 use super::tuning::{MAP_THREADS, SCAN_THREADS};
-use super::{Pairs, WordSize, bit_width, map_blocks, radix_sort};
+use super::{Pairs, Words, bit_width, map_blocks, radix_select, radix_sort};
 use crate::device::{DeviceBuffer, DevicePtr, DeviceResult, Kernel, Stream};
 
 /// Which runs of tied rows a round takes up.
@@ -24,16 +24,6 @@ pub struct TiedRows {
     slots: DevicePtr,
     runs: DevicePtr,
     count: u32,
-}
-
-/// Where a kernel puts the key bits of a round.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Words {
-    words: DevicePtr,
-    rows: DevicePtr,
-    bytes: u32,
-    key_bits: u32,
 }
 
 /// What follows a round.
@@ -117,6 +107,8 @@ impl Round {
 pub struct Permutation<'a> {
     stream: &'a Stream,
     rows: usize,
+    /// Rows that cannot be among this many first ones may be dropped.
+    limit: usize,
     /// Absent before the first round.
     order: Option<DeviceBuffer>,
     /// Absent before the first round and after the last.
@@ -124,8 +116,8 @@ pub struct Permutation<'a> {
 }
 
 impl<'a> Permutation<'a> {
-    pub fn new(stream: &'a Stream, rows: usize) -> Self {
-        Self { stream, rows, order: None, marks: None }
+    pub fn new(stream: &'a Stream, rows: usize, limit: usize) -> Self {
+        Self { stream, rows, limit, order: None, marks: None }
     }
 
     /// The next round, unless no rows with `mark` are left.
@@ -173,15 +165,18 @@ impl<'a> Permutation<'a> {
             Some((slots, runs)) => (slots.ptr(), runs.ptr()),
             None => (DevicePtr::NULL, DevicePtr::NULL),
         };
-        let tied = TiedRows { order: (&self.order).into(), slots, runs, count: count as u32 };
+        let mut tied = TiedRows { order: (&self.order).into(), slots, runs, count: count as u32 };
 
-        let bits = round.run_bits() + key_bits;
-        let bytes = WordSize::holding(bits).bytes;
-        let keys = stream.allocate::<u8>(count * bytes)?;
-        let values = self.order.as_ref().map(|_| stream.allocate::<u32>(count)).transpose()?;
-        let words = Words { words: keys.ptr(), rows: (&values).into(), bytes: bytes as u32, key_bits };
+        let mut pairs = Pairs::allocate(stream, count, round.run_bits() + key_bits, self.order.is_some())?;
+        let words = Words { key_bits, ..Words::of(&pairs) };
         pack(tied, words)?;
-        let sorted = radix_sort(stream, Pairs { keys, values, count, bits })?;
+        // Selecting costs about two passes of the sort, so it must drop a good share.
+        if self.order.is_none() && (1..=count / 2).contains(&self.limit) {
+            pairs = radix_select(stream, &pairs, self.limit)?;
+            self.rows = pairs.count;
+            tied.count = pairs.count as u32;
+        }
+        let sorted = radix_sort(stream, pairs)?;
 
         match continuation {
             Continuation::None => self.marks = None,
@@ -201,7 +196,7 @@ impl<'a> Permutation<'a> {
             open_bits,
         };
         if self.order.is_some() || self.marks.is_some() {
-            stream.launch(&SETTLE_TIES, map_blocks(count), &args)?;
+            stream.launch(&SETTLE_TIES, map_blocks(tied.count as usize), &args)?;
         }
         self.order.get_or_insert(sorted.values);
         Ok(())

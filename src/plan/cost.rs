@@ -1,28 +1,119 @@
-//! Chooses between the GPU and the CPU.
+//! Chooses between the GPU and the CPU, from the rows and bytes that have arrived.
+//!
+//! The figures are from an H100 beside 16 Xeon cores (`docs/benchmarks.md`). They lean towards the
+//! CPU: a wrong choice of it costs a gain, but a wrong choice of the GPU makes a query slower.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use datafusion::physical_plan::ExecutionPlanProperties;
 
 use super::GpuSortOptions;
+use super::stock::StockSort;
 use crate::device::Gpu;
 
-/// Below these many rows the stock sort is as fast, with a context and without one.
-const WARM_MIN_ROWS: usize = 50_000;
-const COLD_MIN_ROWS: usize = 6_000_000;
+// Times are in nanoseconds.
+const CPU_PER_ROW: f64 = 15.0;
+const CPU_PER_ROW_AND_KEY: f64 = 15.0;
+/// Later keys seldom decide a comparison.
+const CPU_MAX_KEYS: usize = 3;
+const CPU_PER_BYTE: f64 = 0.4;
+/// What a row costs that enters the heap of a limit. The others cost the same on both sides.
+const CPU_PER_HEAP_ROW: f64 = 200.0;
 
-/// What has arrived so far.
+/// Handing work to threads, and the waits between the phases.
+const GPU_PER_SORT: f64 = 600e3;
+const GPU_PER_COLUMN: f64 = 60e3;
+/// Staging, upload and download.
+const GPU_PER_BYTE: f64 = 0.08;
+const GPU_PER_ROW: f64 = 0.3;
+/// 0.3 s for the CUDA context, and the rest to load kernels and grow the pools.
+const GPU_COLD_START: f64 = 500e6;
+
+/// Under a limit, memory must not grow with the input while the choice is open.
+const MAX_UNDECIDED_ROWS_OVER_LIMIT: usize = 4 << 20;
+
+/// What a warm GPU would have saved the sorts that found it cold.
+static MISSED_SAVINGS: AtomicU64 = AtomicU64::new(0);
+
+/// An amount of input.
 #[derive(Clone, Copy, Default)]
 pub struct Load {
     pub rows: usize,
     pub bytes: usize,
 }
 
-pub fn prefers_device(load: Load, options: &GpuSortOptions) -> bool {
-    let usual = || if Gpu::opened(options.device).is_some() { WARM_MIN_ROWS } else { COLD_MIN_ROWS };
-    load.rows >= options.min_rows.unwrap_or_else(usual)
+pub enum Verdict {
+    Device,
+    /// More input may tip the balance.
+    NotYet,
+    Cpu,
 }
 
-/// Why the whole of an input stays on the CPU.
-pub fn decline(load: Load, options: &GpuSortOptions) -> String {
-    match options.min_rows {
-        Some(least) => format!("{} rows are fewer than gpu_sort.min_rows, which is {least}", load.rows),
-        None => format!("{} rows are too few", load.rows),
+pub struct CostModel<'a> {
+    pub stock: &'a StockSort,
+    pub options: &'a GpuSortOptions,
+}
+
+impl CostModel<'_> {
+    pub fn verdict(&self, load: Load) -> Verdict {
+        if let Some(least) = self.options.min_rows {
+            return if load.rows >= least { Verdict::Device } else { Verdict::NotYet };
+        }
+        let start = if self.is_cold() { GPU_COLD_START } else { 0.0 };
+        let is_hoarding = |limit: usize| load.rows.saturating_sub(limit) > MAX_UNDECIDED_ROWS_OVER_LIMIT.max(limit);
+        match self.savings(load) > start {
+            true => Verdict::Device,
+            false if self.stock.fetch().is_some_and(is_hoarding) => Verdict::Cpu,
+            false => Verdict::NotYet,
+        }
+    }
+
+    /// Says why `load` stays on the CPU. Once such sorts have missed as much as it costs to start
+    /// the GPU, this starts it in the background, for the sorts that follow.
+    pub fn decline(&self, load: Load) -> String {
+        let rows = load.rows;
+        if let Some(least) = self.options.min_rows {
+            return format!("{rows} rows are fewer than gpu_sort.min_rows, which is {least}");
+        }
+        let savings = self.savings(load);
+        if savings <= 0.0 {
+            return format!("the CPU is faster for {rows} rows of about {} bytes in all", load.bytes);
+        }
+        let share = (savings / self.side_by_side()) as u64;
+        let missed = MISSED_SAVINGS.fetch_add(share, Relaxed) + share;
+        if missed as f64 > GPU_COLD_START && MISSED_SAVINGS.swap(0, Relaxed) > 0 {
+            let device = self.options.device;
+            // Not tied to this query, which may end first. A runtime waits for it when it shuts down.
+            tokio::task::spawn_blocking(move || Gpu::open(device).is_ok());
+        }
+        format!("{rows} rows do not pay for starting the GPU, which `warm_up` does ahead")
+    }
+
+    fn is_cold(&self) -> bool {
+        Gpu::opened(self.options.device).is_none()
+    }
+
+    /// Sorts of different partitions have a core each, but share the GPU and its link.
+    fn side_by_side(&self) -> f64 {
+        self.stock.top().output_partitioning().partition_count() as f64
+    }
+
+    /// The time that a warm GPU saves, or loses if negative.
+    fn savings(&self, load: Load) -> f64 {
+        let (rows, bytes) = (load.rows as f64, load.bytes as f64);
+        let columns = (self.stock.input().schema().fields().len() + self.stock.keys().len()) as f64;
+        let gpu = GPU_PER_SORT + GPU_PER_COLUMN * columns + GPU_PER_ROW * rows + GPU_PER_BYTE * bytes;
+        self.cpu_time(rows, bytes) - gpu * self.side_by_side()
+    }
+
+    fn cpu_time(&self, rows: f64, bytes: f64) -> f64 {
+        let Some(limit) = self.stock.sort.fetch() else {
+            let keys = self.stock.keys().len().min(CPU_MAX_KEYS) as f64;
+            return (CPU_PER_ROW + CPU_PER_ROW_AND_KEY * keys) * rows + CPU_PER_BYTE * bytes;
+        };
+        // In random order, the nth row enters a full heap of k with probability k / n.
+        let heaps = self.stock.input().output_partitioning().partition_count() as f64 / self.side_by_side();
+        let room = limit as f64 * heaps;
+        CPU_PER_HEAP_ROW * if rows <= room { rows } else { room * (1.0 + (rows / room).ln()) }
     }
 }

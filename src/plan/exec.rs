@@ -103,9 +103,14 @@ impl ExecutionPlan for GpuSortExec {
         &self,
         f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
+        let filters = self.dynamic_expressions_produced();
         let keys = self.stock.keys().iter().map(|key| &key.expr);
         let projected = self.stock.projections.iter().flat_map(|node| node.expr()).map(|column| &column.expr);
-        apply_expression_roots(keys.chain(projected), f)
+        apply_expression_roots(keys.chain(projected).chain(&filters), f)
+    }
+
+    fn dynamic_expressions_produced(&self) -> Vec<Arc<dyn PhysicalExpr>> {
+        self.stock.sort.dynamic_expressions_produced()
     }
 
     // The stock nodes work out for themselves whether their properties can be kept.
@@ -168,5 +173,14 @@ impl ExecutionPlan for GpuSortExec {
 
     fn cardinality_effect(&self) -> CardinalityEffect {
         self.stock.top().cardinality_effect()
+    }
+
+    #[cfg(feature = "proto")]
+    fn try_to_proto(
+        &self,
+        context: &datafusion::physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
+    ) -> Result<Option<datafusion_proto::protobuf::PhysicalPlanNode>> {
+        let marker: Arc<dyn ExecutionPlan> = Arc::new(super::codec::Marker(Arc::clone(self.stock.top())));
+        context.encode_child(&marker).map(Some)
     }
 }

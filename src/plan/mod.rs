@@ -1,6 +1,9 @@
 //! What DataFusion sees: the rule, the plan node and the options, and the tasks that run a sort.
 
+#[cfg(feature = "proto")]
+mod codec;
 mod cost;
+mod cutoff;
 mod exec;
 mod input;
 mod metrics;
@@ -19,6 +22,8 @@ use std::sync::Arc;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionStateBuilder;
 
+#[cfg(feature = "proto")]
+pub use self::codec::GpuSortCodec;
 pub use self::exec::GpuSortExec;
 pub use self::options::GpuSortOptions;
 pub use self::rule::GpuSortRule;

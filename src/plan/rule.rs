@@ -5,6 +5,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
@@ -12,6 +13,9 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use super::stock::StockSort;
 use super::{GpuSortExec, GpuSortOptions};
 use crate::sort::is_sortable;
+
+/// Below this, stock's TopK keeps up with the scan, and gives it a cutoff to prune by sooner.
+const MIN_LIMIT: usize = 2000;
 
 /// Puts a [`GpuSortExec`] in place of each sort that the GPU can run.
 ///
@@ -71,15 +75,24 @@ fn reason_to_keep(stock: &StockSort, options: &GpuSortOptions) -> Result<Option<
     if input.boundedness().is_unbounded() {
         return Ok(Some("its input is unbounded".into()));
     }
-    if stock.sort.fetch().is_some() {
-        return Ok(Some("it has a limit".into()));
-    }
     for key in stock.keys() {
         let data_type = key.expr.data_type(&input.schema())?;
         if !is_sortable(&data_type) {
             return Ok(Some(format!("the device cannot order keys of type {data_type}")));
         }
     }
-    let is_ordered = input.equivalence_properties().ordering_satisfy(stock.keys().to_vec())?;
-    Ok(is_ordered.then(|| "its input is already in order".into()))
+    let (ordered_keys, is_ordered) =
+        input.equivalence_properties().extract_common_sort_prefix(stock.sort.expr().clone())?;
+    let is_forced = options.min_rows.is_some();
+    let reason = match stock.fetch() {
+        _ if is_ordered => "its input is already in order",
+        // Rows that survive a limit have their keys computed again.
+        Some(_) if stock.keys().iter().any(|key| is_volatile(&key.expr)) => "it has a limit and a volatile key",
+        Some(limit) if limit < MIN_LIMIT && !is_forced => "TopK is faster for so small a limit",
+        Some(_) if !ordered_keys.is_empty() && !is_forced => {
+            "TopK stops early, as its input is in order of the first key"
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(reason.into()))
 }

@@ -3,12 +3,12 @@
 //! Until the first chunk of output is on the host, any trouble with the device replays the input
 //! into the stock nodes. After that, it is an error.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coop::make_cooperative;
@@ -18,7 +18,7 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::runtime::Handle;
 
 use super::GpuSortOptions;
-use super::cost::{self, Load};
+use super::cost::{CostModel, Verdict};
 use super::input::{Group, Input};
 use super::metrics::{NodeMetrics, RunMetrics};
 use super::output::download;
@@ -28,8 +28,13 @@ use super::workers::{Stop, blocking, threads_per_sort};
 use crate::device::{DeviceError, Gpu, MemoryLimits, Workspace};
 use crate::sort::SortError;
 
-/// The pinned memory that one thread has in flight, at most: one chunk of output.
-const PINNED_BYTES_PER_THREAD: usize = 8 << 20;
+/// Under a limit, the input is cut down to it whenever it has grown to this many times the limit,
+/// so that rows which are uploaded again are a small share...
+const LIMIT_MULTIPLE: usize = 4;
+/// ...and to this many batches, which hide the fixed cost of a sort...
+const MIN_BATCHES_TO_REDUCE: usize = 128;
+/// ...or sooner, if the rows are wide and hold this much memory.
+const MAX_MEMORY_TO_REDUCE: usize = 256 << 20;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 type Chunks = BoxStream<'static, Result<Vec<RecordBatch>, Stop>>;
@@ -43,18 +48,12 @@ pub struct Run {
     metrics: Arc<RunMetrics>,
 }
 
-/// What a sort on the device holds. Dropping it stops the work that is still running.
-struct Holdings {
-    reservation: MemoryReservation,
-    load: Load,
-    workspace: Option<Arc<Workspace>>,
-}
+/// Stops the work that is still running when nobody waits for it any more.
+struct CancelOnDrop(Arc<Workspace>);
 
-impl Drop for Holdings {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
-        if let Some(workspace) = &self.workspace {
-            workspace.cancel();
-        }
+        self.0.cancel();
     }
 }
 
@@ -66,18 +65,11 @@ impl Run {
         metrics: &Arc<NodeMetrics>,
     ) -> Result<SendableRecordBatchStream> {
         let schema = stock.top().schema();
-        let all_partitions = 0..stock.input().output_partitioning().partition_count();
-        let partitions = if stock.merges() { all_partitions } else { partition..partition + 1 };
-        let input = Input::open(stock.input(), partitions, &context)?;
+        let threads = threads_per_sort(stock.top().output_partitioning().partition_count());
+        let input = Input::open(&stock, partition, threads, &context)?;
         let metrics = Arc::new(RunMetrics::new(metrics, partition));
-        let run = Self {
-            options: GpuSortOptions::of(context.session_config().options()),
-            threads: threads_per_sort(stock.top().output_partitioning().partition_count()),
-            metrics: Arc::clone(&metrics),
-            stock,
-            partition,
-            context,
-        };
+        let options = GpuSortOptions::of(context.session_config().options());
+        let run = Self { stock, partition, context, options, threads, metrics: Arc::clone(&metrics) };
 
         let mut batches = run.sort(input).try_flatten_stream().boxed();
         let recorded = stream::poll_fn(move |cx| metrics.baseline.record_poll(batches.poll_next_unpin(cx)));
@@ -85,16 +77,10 @@ impl Run {
     }
 
     async fn sort(self, mut input: Input) -> Result<Batches> {
-        let consumer = MemoryConsumer::new(format!("GpuSortExec[{}]", self.partition)).with_can_spill(true);
-        let reservation = consumer.register(self.context.memory_pool());
-        let mut holdings = Holdings { reservation, load: Load::default(), workspace: None };
-        let stop = match self.sort_on_device(&mut input, &mut holdings).await {
-            Ok(chunks) => return Ok(self.emit(chunks, input, holdings)),
-            Err(stop) => stop,
+        let reason = match self.sort_on_device(&mut input).await {
+            Ok((chunks, workspace)) => return Ok(self.emit(chunks, input, workspace)),
+            Err(stop) => self.reason_for_cpu(stop)?,
         };
-        // All of the reservation goes at once, or one partition's backlog could starve another's sort.
-        drop(holdings);
-        let reason = self.reason_for_cpu(stop)?;
         log::debug!("the sort by [{}] runs on the CPU: {reason}", self.stock.sort.expr());
         self.metrics.record_cpu_reason(reason);
         let replay = input.into_replay(self.metrics.cpu_rows.clone());
@@ -118,32 +104,30 @@ impl Run {
     }
 
     /// Returns once the first chunk has arrived.
-    async fn sort_on_device(&self, input: &mut Input, holdings: &mut Holdings) -> Result<Chunks, Stop> {
-        let backlog = self.read_until_profitable(input, holdings).await?;
-        let workspace = holdings.workspace.insert(self.open_workspace().await?).clone();
+    async fn sort_on_device(&self, input: &mut Input) -> Result<(Chunks, CancelOnDrop), Stop> {
+        let backlog = self.read_until_profitable(input).await?;
+        let workspace = CancelOnDrop(self.open_workspace().await?);
 
-        let upload_timer = self.metrics.upload_time.timer();
-        let (schema, metrics) = (self.stock.input().schema(), Arc::clone(&self.metrics));
-        let mut upload = Upload::new(workspace, schema, self.stock.keys(), self.threads, metrics)?;
-        backlog.into_iter().try_for_each(|group| upload.push(group))?;
-        while let Some(group) = self.read(input, holdings).await? {
+        let mut upload = self.start_upload(&workspace.0, backlog)?;
+        while let Some(group) = input.next().await? {
             upload.push(group)?;
+            if self.should_reduce(input) {
+                let survivors = self.first_rows(upload).await?;
+                upload = self.start_upload(&workspace.0, vec![input.reduce_to(survivors)?])?;
+            }
         }
-        upload.drain().await?;
-        upload_timer.done();
-        if holdings.load.rows == 0 {
-            return Ok(stream::empty().boxed());
+        if input.kept_load().rows == 0 {
+            return Ok((stream::empty().boxed(), workspace));
         }
 
-        let sorted = upload.sort(self.context.session_config().batch_size(), self.stock.fetch()).await?;
+        let sorted = upload.sort(self.batch_rows(), self.stock.fetch()).await?;
         let mut chunks = download(sorted, self.stock.projectors()?, self.threads, Arc::clone(&self.metrics));
-        let download_timer = self.metrics.download_time.timer();
+        let _timer = self.metrics.download_time.timer();
         let first = chunks.try_next().await?;
-        download_timer.done();
-        Ok(stream::iter(first.map(Ok)).chain(chunks).boxed())
+        Ok((stream::iter(first.map(Ok)).chain(chunks).boxed(), workspace))
     }
 
-    async fn read_until_profitable(&self, input: &mut Input, holdings: &mut Holdings) -> Result<Vec<Group>, Stop> {
+    async fn read_until_profitable(&self, input: &mut Input) -> Result<Vec<Group>, Stop> {
         if Handle::try_current().is_err() {
             return Err(Stop::Unprofitable("the query does not run on a tokio runtime".into()));
         }
@@ -152,25 +136,21 @@ impl Run {
         {
             return Err(unavailable.into());
         }
+        let cost = CostModel { stock: &self.stock, options: &self.options };
         let mut backlog = Vec::new();
-        while !cost::prefers_device(holdings.load, &self.options) {
-            match self.read(input, holdings).await? {
-                Some(group) => backlog.push(group),
-                None => return Err(Stop::Unprofitable(cost::decline(holdings.load, &self.options))),
+        loop {
+            match cost.verdict(input.kept_load()) {
+                Verdict::Device => return Ok(backlog),
+                Verdict::NotYet => {
+                    if let Some(group) = input.next().await? {
+                        backlog.push(group);
+                        continue;
+                    }
+                }
+                Verdict::Cpu => {}
             }
+            return Err(Stop::Unprofitable(cost.decline(input.kept_load())));
         }
-        Ok(backlog)
-    }
-
-    /// Charges the pool for the next group, and for the pinned memory that the sort will use.
-    async fn read(&self, input: &mut Input, holdings: &mut Holdings) -> Result<Option<Group>, Stop> {
-        let Some(group) = input.next().await? else { return Ok(None) };
-        let pinned = |load: Load| load.bytes.min(self.threads * PINNED_BYTES_PER_THREAD);
-        let before = holdings.load;
-        holdings.load = Load { rows: before.rows + group.rows, bytes: before.bytes + group.bytes };
-        let charge = group.memory + pinned(holdings.load) - pinned(before);
-        holdings.reservation.try_grow(charge).map_err(Stop::PoolExhausted)?;
-        Ok(Some(group))
     }
 
     async fn open_workspace(&self) -> Result<Arc<Workspace>, Stop> {
@@ -182,19 +162,37 @@ impl Run {
         Ok(Workspace::new(gpu, MemoryLimits { device: device_memory_limit, pinned: pinned_memory_limit }))
     }
 
-    /// The input and its reservation are kept until the last chunk.
-    fn emit(self, chunks: Chunks, input: Input, holdings: Holdings) -> Batches {
-        self.metrics.gpu_rows.add(holdings.load.rows);
-        let kept = (input, holdings);
-        let mut since = Instant::now();
+    fn start_upload(&self, workspace: &Arc<Workspace>, groups: Vec<Group>) -> Result<Upload, Stop> {
+        let (schema, metrics) = (self.stock.input().schema(), Arc::clone(&self.metrics));
+        let mut upload = Upload::new(Arc::clone(workspace), schema, self.stock.keys(), self.threads, metrics)?;
+        groups.into_iter().try_for_each(|group| upload.push(group))?;
+        Ok(upload)
+    }
+
+    fn batch_rows(&self) -> usize {
+        self.context.session_config().batch_size()
+    }
+
+    fn should_reduce(&self, input: &Input) -> bool {
+        let rows = input.kept_load().rows;
+        let is_large = rows / MIN_BATCHES_TO_REDUCE >= self.batch_rows() || input.memory() >= MAX_MEMORY_TO_REDUCE;
+        self.stock.fetch().is_some_and(|limit| rows / LIMIT_MULTIPLE >= limit) && is_large
+    }
+
+    /// The rows of the upload that the limit admits, as they came in.
+    async fn first_rows(&self, upload: Upload) -> Result<Vec<RecordBatch>, Stop> {
+        let sorted = upload.sort(self.batch_rows(), self.stock.fetch()).await?;
+        let _timer = self.metrics.download_time.timer();
+        download(sorted, Vec::new(), self.threads, Arc::clone(&self.metrics)).try_concat().await
+    }
+
+    fn emit(self, chunks: Chunks, input: Input, workspace: CancelOnDrop) -> Batches {
+        self.metrics.gpu_rows.add(input.rows_read());
+        let (held_until_the_end, mut since) = ((input, workspace), Instant::now());
         let timed = chunks.inspect(move |_| {
-            let _ = &kept;
-            self.metrics.download_time.add_elapsed(std::mem::replace(&mut since, Instant::now()));
+            let _ = &held_until_the_end;
+            self.metrics.download_time.add_elapsed(mem::replace(&mut since, Instant::now()));
         });
-        timed
-            .map_ok(|batches| stream::iter(batches).map(Ok))
-            .err_into::<datafusion::common::DataFusionError>()
-            .try_flatten()
-            .boxed()
+        timed.map_ok(|batches| stream::iter(batches).map(Ok)).err_into::<DataFusionError>().try_flatten().boxed()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -13,6 +14,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
+use super::cost::Load;
 use super::input::{GROUP_BYTES, Group};
 use super::metrics::RunMetrics;
 use super::workers::{Stop, blocking};
@@ -43,6 +45,7 @@ pub struct Upload {
     shared: Arc<Shared>,
     workers: FuturesUnordered<BoxFuture<'static, Result<(), Stop>>>,
     max_workers: usize,
+    started: Instant,
 }
 
 impl Upload {
@@ -67,7 +70,7 @@ impl Upload {
         let keys = keys.collect::<Result<Vec<_>>>()?;
         let sort = DeviceSort::new(workspace, schema, &keys)?;
         let shared = Arc::new(Shared { sort, computed, queue: Mutex::default(), metrics });
-        Ok(Self { shared, workers: FuturesUnordered::new(), max_workers })
+        Ok(Self { shared, workers: FuturesUnordered::new(), max_workers, started: Instant::now() })
     }
 
     /// Never waits. Fails if a worker has.
@@ -88,14 +91,10 @@ impl Upload {
         Ok(())
     }
 
-    /// Waits until every group has been staged.
-    pub async fn drain(&mut self) -> Result<(), Stop> {
+    /// Waits until every group has been staged, and sorts them.
+    pub async fn sort(mut self, batch_rows: usize, limit: Option<usize>) -> Result<SortedRows, Stop> {
         while self.workers.try_next().await?.is_some() {}
-        Ok(())
-    }
-
-    /// Call [`Self::drain`] first.
-    pub async fn sort(self, batch_rows: usize, limit: Option<usize>) -> Result<SortedRows, Stop> {
+        self.shared.metrics.upload_time.add_elapsed(self.started);
         let shared = self.shared;
         blocking(move || {
             let _timers = (shared.metrics.sort_time.timer(), shared.metrics.baseline.elapsed_compute().timer());
@@ -134,7 +133,7 @@ impl Shared {
 
 /// Slices a group that ends in a huge batch, so that all threads share the work.
 fn split(group: Group) -> Vec<Job> {
-    let Group { mut position, batches, rows, bytes, .. } = group;
+    let Group { mut position, batches, load: Load { rows, bytes }, .. } = group;
     if bytes <= 2 * GROUP_BYTES {
         return vec![(position, batches)];
     }

@@ -19,7 +19,7 @@ pub use self::error::{SortError, SortResult};
 pub use self::input::{Position, estimate_bytes, is_sortable};
 use self::input::{Shape, Table};
 use self::output::HostColumns;
-pub use self::output::SortedRows;
+pub use self::output::{CHUNK_BYTES, SortedRows};
 use crate::device::{Stager, Stream, Workspace};
 
 /// Consecutive input rows: the schema's columns, and then the keys that were computed from them.
@@ -73,8 +73,9 @@ impl DeviceSort {
     pub fn sort(&self, batch_rows: usize, limit: Option<usize>) -> SortResult<SortedRows> {
         let stream = Stream::new(&self.workspace)?;
         let table = self.table.assemble(&stream)?;
-        let order = order::sort(&stream, &table)?;
+
         let rows = limit.map_or(table.rows, |limit| limit.min(table.rows));
+        let order = order::sort(&stream, &table, rows)?;
         SortedRows::new(stream, self, table, order, rows, batch_rows)
     }
 }

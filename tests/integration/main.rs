@@ -7,7 +7,10 @@ mod cases;
 mod fallback;
 mod generate;
 mod harness;
+mod limits;
 mod options;
 mod plans;
 mod property;
+#[cfg(feature = "proto")]
+mod proto;
 mod reference;

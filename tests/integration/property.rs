@@ -10,7 +10,7 @@ use rand::prelude::*;
 
 use crate::generate::{Generator, flat_types, nested_types, union_type};
 use crate::harness::forced_config;
-use crate::reference::Sort;
+use crate::reference::{ASC, Sort};
 
 fn random_flat(random: &mut StdRng) -> DataType {
     flat_types().into_iter().choose(random).unwrap()
@@ -68,7 +68,13 @@ async fn random_tables_sort_stably_in_arrows_order() {
         types.extend(random.random_bool(0.1).then(union_type));
         println!("seed {seed}: {keys} keys of {types:?}");
         let max_batch_rows = *[3, 40, 300, 300, 2500].choose(random).unwrap();
-        random_sort(random, &types, keys, max_batch_rows).check().await;
+        let mut sort = random_sort(random, &types, keys, max_batch_rows);
+        if random.random_bool(0.4) {
+            sort.limit = Some(random.random_range(1..=max_batch_rows));
+            // Which tied rows of different partitions a limit admits is up to chance.
+            sort.keys.extend((sort.partitions.len() > 1).then_some((types.len(), ASC)));
+        }
+        sort.check().await;
     }
 }
 

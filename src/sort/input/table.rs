@@ -18,8 +18,8 @@ use crate::sort::{Columns, SortError, SortKey, SortResult, order};
 /// Where rows stand in the input. Rows that tie come out in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    pub partition: usize,
-    /// Any number that grows along the partition.
+    pub source: usize,
+    /// Any number that grows along the source.
     pub row: usize,
 }
 
@@ -88,7 +88,7 @@ impl Table {
         let mut plans = Vec::new();
         for leaf in &self.lowering.leaves {
             let arrays = leaf.extract(batches, |dictionary: &Dictionary, row, values| {
-                sent += dictionary.table.upload(workspace, stager, Position { partition: 0, row }, values)?;
+                sent += dictionary.table.upload(workspace, stager, Position { source: 0, row }, values)?;
                 Ok(())
             })?;
             plans.push(PiecePlan::new(leaf.storage, arrays)?);

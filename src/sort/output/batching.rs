@@ -12,7 +12,7 @@ const MAX_BATCH_STRING_BYTES: u64 = 128 << 20;
 
 /// Large enough to hide a chunk's launches behind its download. Just under 8 MiB, so that with
 /// their padding two fit in a pinned region.
-const CHUNK_BYTES: usize = (8 << 20) - (64 << 10);
+pub const CHUNK_BYTES: usize = (8 << 20) - (64 << 10);
 
 pub struct Batching {
     /// Batch `i` is the output rows from `bounds[i]` to `bounds[i + 1]`.

@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 
 use self::arrays::Downloaded;
 use self::batching::Batching;
+pub use self::batching::CHUNK_BYTES;
 use self::chunk::{ChunkLayout, OutputColumn};
 use self::dictionary::DictionaryBuilder;
 pub use self::host::HostColumns;

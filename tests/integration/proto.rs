@@ -1,0 +1,37 @@
+//! Round trips through `datafusion-proto`.
+
+use std::sync::Arc;
+
+use datafusion_gpu_sort::GpuSortCodec;
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
+};
+use datafusion_proto::physical_plan::{
+    ComposedPhysicalExtensionCodec, DefaultPhysicalExtensionCodec, PhysicalExtensionCodec,
+};
+
+use crate::harness::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn plans_survive_a_round_trip() {
+    let session = session(forced_config());
+    let composed = ComposedPhysicalExtensionCodec::new(vec![
+        Arc::new(DefaultPhysicalExtensionCodec {}),
+        Arc::new(GpuSortCodec::new()),
+    ]);
+    for codec in [&GpuSortCodec::new() as &dyn PhysicalExtensionCodec, &composed] {
+        for sql in [
+            "SELECT s, id FROM t ORDER BY s DESC, id",
+            "SELECT * FROM t ORDER BY k NULLS FIRST, id LIMIT 70 OFFSET 5",
+            "SELECT id, rank() OVER (PARTITION BY k ORDER BY s) FROM t ORDER BY id",
+            "SELECT id FROM t ORDER BY abs(id - (SELECT max(k) FROM t)), id",
+        ] {
+            let direct = run_beside_stock(&session, 1000, sql).await;
+            let bytes = physical_plan_to_bytes_with_extension_codec(plan(&session, sql).await, codec).unwrap();
+            let decoded = physical_plan_from_bytes_with_extension_codec(&bytes, &session.task_ctx(), codec).unwrap();
+            let outcome = execute(&session, decoded).await.unwrap();
+            assert_eq!((outcome.plan_text(), outcome.placement()), (direct.plan_text(), direct.placement()));
+            outcome.assert_same_rows(&direct);
+        }
+    }
+}
