@@ -22,8 +22,8 @@ struct AssembleArgs {
 class PieceCursor {
  public:
   DEVICE explicit PieceCursor(const AssembleArgs& args)
-      : piece(args.pieces + last_not_above(args.piece_count, blockIdx.x * MAP_TILE,
-                                           [&](u32 index) { return args.pieces[index].first_row; })),
+      : piece(args.pieces - 1 +
+              partition_point(1, args.piece_count, [&](u32 at) { return args.pieces[at].first_row <= blockIdx.x * MAP_TILE; })),
         last(args.pieces + args.piece_count - 1) {}
 
   DEVICE const Piece& seek(u32 row) {

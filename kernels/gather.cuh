@@ -79,7 +79,7 @@ KERNEL(gather_string_bytes, GatherStringsArgs, MAP_THREADS) {
   const u64 begin = args.offsets[0];
   const u64 end = args.offsets[args.rows];
   const auto slot_holding = [&](u64 position, u32 from) {
-    return from + last_not_above(args.rows - from, position, [&](u32 index) { return args.offsets[from + index]; });
+    return partition_point(from + 1, args.rows, [&](u32 slot) { return args.offsets[slot] <= position; }) - 1;
   };
 
   for_each_item((end - begin + 7) / 8, [&](u64 item) {

@@ -17,14 +17,49 @@ constexpr u32 REDUCE_MAX_BLOCKS = 1024;
 constexpr u32 SCAN_THREADS = 256;
 constexpr u32 SCAN_ITEMS = 8;
 
-// Radix sort. With 8-bit digits a tile writes runs of about 25 keys a bin, which still coalesce.
-// A tile of 64-bit keys is the largest that fits the 48 KiB of static shared memory of every card.
+// Radix sort. A tile writes one run a bin, and each end of a run is a partial sector that costs
+// about as much as 130 bytes. So tiles are as large as the 48 KiB of static shared memory allow.
 constexpr u32 RADIX_BITS = 8;
 constexpr u32 RADIX_THREADS = 384;
-constexpr u32 RADIX_ITEMS_32 = 20;
+constexpr u32 RADIX_ITEMS_32 = 28;
 constexpr u32 RADIX_ITEMS_64 = 15;
 // Caps registers so that one block can rank while another waits for memory.
 constexpr u32 RADIX_MIN_BLOCKS = 2;
+
+// Loads that a thread of the histogram kernel has in flight.
+constexpr u32 HISTOGRAM_ITEMS = 8;
+
+// Bitonic sort. The more items a thread holds, the more stages need no shuffle. A tile of 64-bit
+// keys and their indices fills the shared memory.
+constexpr u32 BITONIC_THREADS = 256;
+constexpr u32 BITONIC_ITEMS = 16;
+constexpr u32 BITONIC_MIN_BLOCKS = 2;
+// One for each power of two up to BITONIC_THREADS.
+constexpr u32 SIZE_CLASSES = 9;
+
+// Hybrid sort. Of a window of 2,048 keys, only 3% are its neighbours' and read twice.
+constexpr u32 BUCKET_ITEMS = 8;
+// A thread counts its collisions with this many samples in one byte a digit.
+constexpr u32 COLLISION_PARTNERS = 128;
+// Radix passes go on until a key is expected to share its bucket with at most this many. Finishing
+// costs a step for each, and beyond about this a further pass is cheaper.
+constexpr u32 HYBRID_BUCKET_KEYS = 24;
+
+// Merge by rank. A key searches each other run of its group, so a merge sort takes few at a time.
+constexpr u32 MERGE_MAX_FAN_IN = 32;
+constexpr u32 MERGE_SORT_FAN_IN = 4;
+// The pieces of split and concurrent selection, as in its paper.
+constexpr u32 SPLIT_PIECES = 16;
+
+// Sample sort. A range's number is one radix digit. With 64 samples a range, its size has a standard
+// deviation of an eighth.
+constexpr u32 SAMPLE_MAX_RANGES = 256;
+constexpr u32 SAMPLES_PER_RANGE = 64;
+
+// The dispatcher. Up to here, keys of more than 32 bits take fewer launches by merging than by digits...
+constexpr u32 MERGE_SORT_MAX_KEYS = 65536;
+// ...and from here on, the hybrid sort saves more than its two waits for the host cost.
+constexpr u32 HYBRID_MIN_KEYS = 262144;
 
 // Radix select. 8 KiB of counters a block; three passes settle 33 bits, and one is usually enough.
 constexpr u32 SELECT_BITS = 11;

@@ -2,7 +2,9 @@
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
 mod algorithm;
+pub mod compute;
 mod device;
+pub mod on_device;
 mod plan;
 mod sort;
 

@@ -82,8 +82,15 @@ pub async fn sample(state: State, rows: usize) -> Result<()> {
     // Sorts of a million rows in all would start a cold GPU in the background.
     let pairs = samples_wanted(rows).min(if state == State::Cold { (1_000_000 / rows).max(1) } else { usize::MAX });
     let mut samples: Vec<Sample> = Vec::new();
-    for _ in 0..pairs {
-        let (without, with) = (run(&stock, SQL, Batches::Drop).await?, run(&gpu, SQL, Batches::Drop).await?);
+    for pair in 0..pairs {
+        // Whichever runs second finds the heap as the first left it, so they take turns.
+        let (without, with) = match pair % 2 {
+            0 => (run(&stock, SQL, Batches::Drop).await?, run(&gpu, SQL, Batches::Drop).await?),
+            _ => {
+                let with = run(&gpu, SQL, Batches::Drop).await?;
+                (run(&stock, SQL, Batches::Drop).await?, with)
+            }
+        };
         if with.rows != without.rows {
             return Err("the plugin lost or gained rows".into());
         }

@@ -8,7 +8,9 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::MemTable;
 use datafusion::error::Result;
 use rand::prelude::*;
+use tpchgen::distribution::Distributions;
 use tpchgen::generators::LineItemGenerator;
+use tpchgen::text::TextPool;
 use tpchgen_arrow::{LineItemArrow, RecordBatchIterator};
 
 use super::{cores, in_parallel};
@@ -24,17 +26,24 @@ pub struct LineItem {
 impl LineItem {
     /// About 6 million rows a unit of `scale`, in `l_orderkey` order.
     pub fn generate(scale: f64) -> Self {
-        let parts = cores();
+        Self::with_comments_from(TextPool::get_or_init_default(), scale)
+    }
+
+    fn with_comments_from(text: &'static TextPool, scale: f64) -> Self {
+        let (parts, distributions) = (cores(), Distributions::static_default());
         let part = |index: usize| {
-            LineItemArrow::new(LineItemGenerator::new(scale, index as i32 + 1, parts as i32))
-                .with_batch_size(BATCH_ROWS)
+            let (part, parts) = (index as i32 + 1, parts as i32);
+            let rows = LineItemGenerator::new_with_distributions_and_text_pool(scale, part, parts, distributions, text);
+            LineItemArrow::new(rows).with_batch_size(BATCH_ROWS)
         };
         Self { schema: Arc::clone(part(0).schema()), partitions: in_parallel(parts, |index| part(index).collect()) }
     }
 
-    /// Exactly `rows` rows, or all of scale factor 10 if that is fewer.
+    /// Exactly `rows` rows, or all of scale factor 10 if that is fewer. The comments come from a
+    /// small text, because TPC-H's own takes over a second to make.
     pub fn with_rows(rows: usize) -> Self {
-        let Self { schema, partitions } = Self::generate((rows as f64 / 5.9e6).clamp(0.01, 10.0));
+        let text = Box::leak(Box::new(TextPool::new(1 << 20, Distributions::static_default())));
+        let Self { schema, partitions } = Self::with_comments_from(text, (rows as f64 / 5.9e6).clamp(0.01, 10.0));
         let mut missing = rows;
         let batches = partitions.into_iter().flatten().map_while(|batch| {
             let taken = batch.num_rows().min(missing);

@@ -59,7 +59,11 @@ struct alignas(16) uint4 {
 
 inline void spin_pause() { emulator::yield(); }
 inline void __syncthreads() { emulator::wait_for_block(); }
+inline void __syncwarp() { emulator::exchange_in_warp(0); }
 inline unsigned __ballot_sync(unsigned, bool vote) { return emulator::exchange_in_warp(vote).ballot; }
+
+inline unsigned lanes_that_agree(unsigned bit) { return __ballot_sync(~0u, bit) ^ (bit ? 0 : ~0u); }
+inline unsigned and_of_three(unsigned a, unsigned b, unsigned c) { return a & b & c; }
 
 template <typename T>
 T __shfl_sync(unsigned, T value, unsigned lane) {
@@ -106,7 +110,14 @@ EMULATED_ATOMIC(atomicMax, max(old, value))
 
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }
+inline int __clzll(unsigned long long word) { return word ? __builtin_clzll(word) : 64; }
 inline int __ffsll(unsigned long long word) { return __builtin_ffsll(word); }
+
+inline unsigned __brev(unsigned word) {
+  unsigned reversed = 0;
+  for (unsigned bit = 0; bit < 32; ++bit) reversed |= (word >> bit & 1) << (31 - bit);
+  return reversed;
+}
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
   const unsigned long long bytes = (unsigned long long)high << 32 | low;

@@ -67,3 +67,14 @@ DEVICE void count_in_block(u32* counters, u32 bins, u32* totals, Count count) {
     if (counters[bin] > 0) atomicAdd(&totals[bin], counters[bin]);
   }
 }
+
+// The first index in [low, high) that is not `before`, where all that are come first.
+template <typename Before>
+DEVICE u32 partition_point(u32 low, u32 high, Before before) {
+  while (low < high) {
+    const u32 middle = low + (high - low) / 2;
+    if (before(middle)) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}

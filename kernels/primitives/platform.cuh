@@ -20,6 +20,22 @@ using u64 = unsigned long long;
 // Marks a loop that waits for another block. The hardware needs no help to let that block run.
 DEVICE void spin_pause() {}
 
+// The lanes in which `bit` is zero if it is in this one, and not zero if it is not. From PTX, but
+// not from C++, the compiler sets the predicates of a whole digit with one instruction.
+DEVICE u32 lanes_that_agree(u32 bit) {
+  u32 lanes;
+  asm volatile("{ .reg .pred set; setp.ne.u32 set, %1, 0; vote.sync.ballot.b32 %0, set, -1; @!set not.b32 %0, %0; }"
+               : "=r"(lanes)
+               : "r"(bit));
+  return lanes;
+}
+
+// One instruction, which the compiler does not find after the function above.
+DEVICE u32 and_of_three(u32 a, u32 b, u32 c) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x80;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
 #else
 #include "../emulator/cuda.h"
 #endif

@@ -40,18 +40,6 @@ DEVICE void copy_value(void* to, u32 to_row, const void* from, u32 from_row, u32
   }
 }
 
-// The index of the last element that is not above `value`, in ascending keys whose first is not.
-template <typename T, typename KeyAt>
-DEVICE u32 last_not_above(u32 count, T value, KeyAt key_at) {
-  u32 low = 0;
-  for (u32 high = count; high - low > 1;) {
-    const u32 middle = low + (high - low) / 2;
-    if (key_at(middle) <= value) low = middle;
-    else high = middle;
-  }
-  return low;
-}
-
 constexpr u32 INLINE_BYTES = 12;
 
 // An Arrow string view with a device address in place of the buffer index and offset. Up to

@@ -34,12 +34,11 @@ DEVICE T warp_reduce(T value, Combine combine) {
 // where `match.any` slows down with the number of distinct values.
 template <u32 BITS>
 DEVICE u32 warp_peers(u32 digit) {
+  static_assert(BITS % 2 == 0);
   u32 peers = ALL_LANES;
 #pragma unroll
-  for (u32 bit = 0; bit < BITS; ++bit) {
-    const bool set = digit & (1u << bit);
-    const u32 voters = __ballot_sync(ALL_LANES, set);
-    peers &= set ? voters : ~voters;
+  for (u32 bit = 0; bit < BITS; bit += 2) {
+    peers = and_of_three(peers, lanes_that_agree(digit & 1u << bit), lanes_that_agree(digit & 2u << bit));
   }
   return peers;
 }

@@ -1,15 +1,31 @@
 //! Launch plans over plain device buffers. Nothing here knows Arrow or DataFusion.
 
+mod bitonic;
+mod dispatch;
 mod gather;
+mod hybrid;
+mod merge;
+mod pairs;
 mod radix;
+mod records;
+mod sample;
 mod scan;
+mod segmented;
 mod select;
+#[cfg(all(test, feature = "emulator"))]
+pub mod testing;
+#[cfg(all(test, feature = "emulator"))]
+mod tests;
 mod ties;
 
+pub use bitonic::BITONIC_MAX_KEYS;
+pub use dispatch::{Algorithm, sort};
 pub use gather::{GatherColumn, gather};
-pub use radix::{Pairs, Words, radix_sort};
+pub use merge::merge_runs;
+pub use pairs::{Pairs, Words};
+pub use records::{KeyEncoding, Records, gather_records};
 pub use scan::exclusive_scan;
-pub use select::radix_select;
+pub use segmented::sort_segments;
 pub use ties::{Continuation, Mark, Permutation, Ranks, Round, TiedRows};
 
 /// The constants of `kernels/tuning.cuh`.

@@ -22,7 +22,7 @@ const COUNT_SELECTED: Kernel<SelectArgs> = Kernel::new(c"count_selected", SCAN_T
 const KEEP_SELECTED: Kernel<SelectArgs> = Kernel::new(c"keep_selected", SCAN_THREADS);
 
 /// Keeps the `wanted` smallest keys, all that equal one of them, and perhaps a few more, in their
-/// order and with their indices as values. `pairs` has no values, and at least `wanted` keys.
+/// order and with their indices as values. `pairs` is numbered, and has at least `wanted` keys.
 pub fn radix_select(stream: &Stream, pairs: &Pairs, wanted: usize) -> DeviceResult<Pairs> {
     let input = Words::of(pairs);
     let mut args = SelectArgs {
@@ -60,7 +60,7 @@ pub fn radix_select(stream: &Stream, pairs: &Pairs, wanted: usize) -> DeviceResu
         args.tile_sums = tile_sums;
         stream.launch(&COUNT_SELECTED, tiles, &args)
     })?;
-    let selected = Pairs::allocate(stream, count as usize, pairs.bits, true)?;
+    let selected = Pairs::allocate(stream, count as usize, pairs.bits, false)?;
     args.out = Words::of(&selected);
     stream.launch(&KEEP_SELECTED, tiles, &args)?;
     Ok(selected)

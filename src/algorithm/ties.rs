@@ -2,9 +2,11 @@
 //!
 //! The kernels are in `kernels/ties.cuh`. The caller supplies each round's key bits.
 
+use super::hybrid::sort_buckets;
 use super::scan::{scan_blocks, tile_offsets};
+use super::select::radix_select;
 use super::tuning::{MAP_THREADS, SCAN_THREADS};
-use super::{Pairs, Words, bit_width, map_blocks, radix_select, radix_sort};
+use super::{Algorithm, BITONIC_MAX_KEYS, Pairs, Words, bit_width, map_blocks, sort};
 use crate::device::{DeviceBuffer, DevicePtr, DeviceResult, Kernel, Stream};
 
 /// Which runs of tied rows a round takes up.
@@ -167,16 +169,19 @@ impl<'a> Permutation<'a> {
         };
         let mut tied = TiedRows { order: (&self.order).into(), slots, runs, count: count as u32 };
 
-        let mut pairs = Pairs::allocate(stream, count, round.run_bits() + key_bits, self.order.is_some())?;
-        let words = Words { key_bits, ..Words::of(&pairs) };
-        pack(tied, words)?;
+        let mut pairs = Pairs::allocate(stream, count, round.run_bits() + key_bits, self.order.is_none())?;
+        pack(tied, Words::of(&pairs).with_key_bits(key_bits))?;
         // Selecting costs about two passes of the sort, so it must drop a good share.
         if self.order.is_none() && (1..=count / 2).contains(&self.limit) {
             pairs = radix_select(stream, &pairs, self.limit)?;
             self.rows = pairs.count;
             tied.count = pairs.count as u32;
         }
-        let sorted = radix_sort(stream, pairs)?;
+        // The words are in order of their runs already, so short runs need only be sorted on chip.
+        let sorted = match round.runs > 1 && count / round.runs <= BITONIC_MAX_KEYS {
+            true => sort_buckets(stream, pairs, key_bits)?,
+            false => sort(stream, pairs, Algorithm::Auto)?,
+        };
 
         match continuation {
             Continuation::None => self.marks = None,
@@ -189,7 +194,7 @@ impl<'a> Permutation<'a> {
         };
         let args = SettleArgs {
             tied,
-            sorted: Words { words: sorted.keys.ptr(), rows: sorted.values.ptr(), ..words },
+            sorted: Words::of(&sorted),
             order: tied.order,
             marks: (&self.marks).into(),
             open_mask,
@@ -209,7 +214,9 @@ impl<'a> Permutation<'a> {
         }
         // All rows tie. A stable sort of equal keys numbers them.
         let keys = self.stream.filled::<u32>(self.rows, 0)?;
-        Ok(radix_sort(self.stream, Pairs { keys, values: None, count: self.rows, bits: 0 })?.values)
+        let values = self.stream.allocate::<u32>(self.rows)?;
+        let pairs = Pairs { keys, values, numbered: true, count: self.rows, bits: 1 };
+        Ok(sort(self.stream, pairs, Algorithm::Auto)?.values)
     }
 
     /// The last round must not have been [`Continuation::None`], which forgets the ties.

@@ -30,6 +30,10 @@ pub struct DevicePtr(u64);
 impl DevicePtr {
     pub const NULL: Self = Self(0);
 
+    pub fn new(address: u64) -> Self {
+        Self(address)
+    }
+
     pub fn offset(self, bytes: usize) -> Self {
         Self(self.0 + bytes as u64)
     }

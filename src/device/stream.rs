@@ -32,14 +32,26 @@ pub struct Stream {
     workspace: Arc<Workspace>,
     /// Whether work was queued since the last wait.
     busy: Cell<bool>,
+    /// Whether it goes back to the pool, or is the caller's.
+    pooled: bool,
 }
 
 impl Stream {
     pub fn new(workspace: &Arc<Workspace>) -> DeviceResult<Self> {
         let idle = workspace.gpu.idle_streams.lock().pop();
         let raw = idle.map_or_else(|| workspace.gpu.driver.create_stream(), Ok)?;
+        Ok(Self::open(workspace, raw, true))
+    }
+
+    /// # Safety
+    /// `handle` is a `CUstream` of the workspace's context, and outlives the result.
+    pub unsafe fn borrowed(workspace: &Arc<Workspace>, handle: usize) -> Self {
+        Self::open(workspace, RawStream(handle), false)
+    }
+
+    fn open(workspace: &Arc<Workspace>, raw: RawStream, pooled: bool) -> Self {
         workspace.stream_opened();
-        Ok(Self { raw, workspace: Arc::clone(workspace), busy: Cell::new(false) })
+        Self { raw, workspace: Arc::clone(workspace), busy: Cell::new(false), pooled }
     }
 
     pub fn workspace(&self) -> &Arc<Workspace> {
@@ -80,6 +92,10 @@ impl Stream {
         let buffer = self.allocate::<T>(count)?;
         self.queue().fill(self.raw, buffer.ptr(), buffer.bytes(), byte)?;
         Ok(buffer)
+    }
+
+    pub fn copy(&self, from: DevicePtr, to: DevicePtr, bytes: usize) -> DeviceResult<()> {
+        self.queue().copy(self.raw, from, to, bytes)
     }
 
     /// Copies a small table to the device, and waits.
@@ -140,6 +156,6 @@ impl Drop for Stream {
         // Nobody is left to hear of an error, and the work is over either way.
         let _ = self.wait();
         self.workspace.stream_closed();
-        self.workspace.gpu.idle_streams.lock().push(self.raw);
+        self.workspace.gpu.idle_streams.lock().extend(self.pooled.then_some(self.raw));
     }
 }

@@ -52,6 +52,11 @@ impl Workspace {
         Ok(DeviceBuffer { ptr: DevicePtr(block.address()), bytes, block: Some(block), workspace: Arc::clone(self) })
     }
 
+    /// Memory of the caller's, which it keeps until the workspace's streams have synchronized.
+    pub fn borrow(self: &Arc<Self>, ptr: DevicePtr, bytes: usize) -> DeviceBuffer {
+        DeviceBuffer { ptr, bytes, block: None, workspace: Arc::clone(self) }
+    }
+
     pub fn allocate_host(&self, bytes: usize) -> DeviceResult<HostBuffer> {
         HostBuffer::new(self.gpu.pinned_pool.allocate(bytes, &self.pinned_quota), bytes)
     }
@@ -84,7 +89,7 @@ impl Workspace {
 pub struct DeviceBuffer {
     ptr: DevicePtr,
     bytes: usize,
-    /// Present until the drop.
+    /// Absent if the memory is borrowed.
     block: Option<Block>,
     workspace: Arc<Workspace>,
 }

@@ -50,11 +50,30 @@ pub enum Verdict {
 }
 
 pub struct CostModel<'a> {
-    pub stock: &'a StockSort,
-    pub options: &'a GpuSortOptions,
+    options: &'a GpuSortOptions,
+    columns: usize,
+    keys: usize,
+    /// Sorts of different partitions have a core each, but share the GPU and its link.
+    side_by_side: f64,
+    limit: Option<usize>,
+    /// The rows that the heaps of stock's TopK hold together, if it would run.
+    heap_rows: Option<f64>,
 }
 
-impl CostModel<'_> {
+impl<'a> CostModel<'a> {
+    /// For one sort of all rows, alone.
+    pub fn new(options: &'a GpuSortOptions, columns: usize, keys: usize) -> Self {
+        Self { options, columns, keys, side_by_side: 1.0, limit: None, heap_rows: None }
+    }
+
+    pub(super) fn of_plan(options: &'a GpuSortOptions, stock: &StockSort) -> Self {
+        let side_by_side = stock.top().output_partitioning().partition_count() as f64;
+        let heaps = stock.input().output_partitioning().partition_count() as f64 / side_by_side;
+        let heap_rows = stock.sort.fetch().map(|limit| limit as f64 * heaps);
+        let alone = Self::new(options, stock.input().schema().fields().len(), stock.keys().len());
+        Self { side_by_side, limit: stock.fetch(), heap_rows, ..alone }
+    }
+
     pub fn verdict(&self, load: Load) -> Verdict {
         if let Some(least) = self.options.min_rows {
             return if load.rows >= least { Verdict::Device } else { Verdict::NotYet };
@@ -63,14 +82,14 @@ impl CostModel<'_> {
         let is_hoarding = |limit: usize| load.rows.saturating_sub(limit) > MAX_UNDECIDED_ROWS_OVER_LIMIT.max(limit);
         match self.savings(load) > start {
             true => Verdict::Device,
-            false if self.stock.fetch().is_some_and(is_hoarding) => Verdict::Cpu,
+            false if self.limit.is_some_and(is_hoarding) => Verdict::Cpu,
             false => Verdict::NotYet,
         }
     }
 
     /// Says why `load` stays on the CPU. Once such sorts have missed as much as it costs to start
     /// the GPU, this starts it in the background, for the sorts that follow.
-    pub fn decline(&self, load: Load) -> String {
+    pub(super) fn decline(&self, load: Load) -> String {
         let rows = load.rows;
         if let Some(least) = self.options.min_rows {
             return format!("{rows} rows are fewer than gpu_sort.min_rows, which is {least}");
@@ -79,7 +98,7 @@ impl CostModel<'_> {
         if savings <= 0.0 {
             return format!("the CPU is faster for {rows} rows of about {} bytes in all", load.bytes);
         }
-        let share = (savings / self.side_by_side()) as u64;
+        let share = (savings / self.side_by_side) as u64;
         let missed = MISSED_SAVINGS.fetch_add(share, Relaxed) + share;
         if missed as f64 > GPU_COLD_START && MISSED_SAVINGS.swap(0, Relaxed) > 0 {
             let device = self.options.device;
@@ -93,27 +112,20 @@ impl CostModel<'_> {
         Gpu::opened(self.options.device).is_none()
     }
 
-    /// Sorts of different partitions have a core each, but share the GPU and its link.
-    fn side_by_side(&self) -> f64 {
-        self.stock.top().output_partitioning().partition_count() as f64
-    }
-
     /// The time that a warm GPU saves, or loses if negative.
     fn savings(&self, load: Load) -> f64 {
         let (rows, bytes) = (load.rows as f64, load.bytes as f64);
-        let columns = (self.stock.input().schema().fields().len() + self.stock.keys().len()) as f64;
+        let columns = (self.columns + self.keys) as f64;
         let gpu = GPU_PER_SORT + GPU_PER_COLUMN * columns + GPU_PER_ROW * rows + GPU_PER_BYTE * bytes;
-        self.cpu_time(rows, bytes) - gpu * self.side_by_side()
+        self.cpu_time(rows, bytes) - gpu * self.side_by_side
     }
 
     fn cpu_time(&self, rows: f64, bytes: f64) -> f64 {
-        let Some(limit) = self.stock.sort.fetch() else {
-            let keys = self.stock.keys().len().min(CPU_MAX_KEYS) as f64;
+        let Some(room) = self.heap_rows else {
+            let keys = self.keys.min(CPU_MAX_KEYS) as f64;
             return (CPU_PER_ROW + CPU_PER_ROW_AND_KEY * keys) * rows + CPU_PER_BYTE * bytes;
         };
         // In random order, the nth row enters a full heap of k with probability k / n.
-        let heaps = self.stock.input().output_partitioning().partition_count() as f64 / self.side_by_side();
-        let room = limit as f64 * heaps;
         CPU_PER_HEAP_ROW * if rows <= room { rows } else { room * (1.0 + (rows / room).ln()) }
     }
 }

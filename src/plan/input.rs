@@ -24,11 +24,7 @@ use super::cutoff::Cutoff;
 use super::replay::ReplayExec;
 use super::stock::StockSort;
 use super::workers::{Stop, joined};
-use crate::sort::{CHUNK_BYTES, Position, estimate_bytes};
-
-/// About a millisecond of staging: enough to hide handing it to a thread, and little enough that
-/// all threads end together.
-pub const GROUP_BYTES: usize = 4 << 20;
+use crate::sort::{CHUNK_BYTES, GROUP_BYTES, Position, estimate_bytes};
 
 /// Consecutive batches of one partition, none of them empty.
 #[derive(Default)]

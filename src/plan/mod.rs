@@ -24,9 +24,11 @@ use datafusion::execution::SessionStateBuilder;
 
 #[cfg(feature = "proto")]
 pub use self::codec::GpuSortCodec;
+pub(crate) use self::cost::{CostModel, Load, Verdict};
 pub use self::exec::GpuSortExec;
 pub use self::options::GpuSortOptions;
 pub use self::rule::GpuSortRule;
+pub(crate) use self::workers::threads_per_sort;
 use crate::device::{DeviceChoice, Gpu};
 
 /// Switches the GPU sort on for a session.

@@ -1,11 +1,12 @@
 //! The `gpu_sort.*` options.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::{Result, config_datafusion_err, config_err};
 
-use crate::device::DeviceChoice;
+use crate::device::{DeviceChoice, DeviceResult, Gpu, MemoryLimits, Workspace};
 
 /// The `gpu_sort.*` options, which `SET` changes and `SHOW` lists.
 ///
@@ -52,6 +53,12 @@ impl GpuSortOptions {
     /// The defaults stand in where a session has the rule but not the options.
     pub(super) fn of(config: &ConfigOptions) -> Self {
         config.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+
+    /// Blocks if the device is cold.
+    pub(crate) fn open_workspace(&self) -> DeviceResult<Arc<Workspace>> {
+        let limits = MemoryLimits { device: self.device_memory_limit, pinned: self.pinned_memory_limit };
+        Ok(Workspace::new(Gpu::open(self.device)?, limits))
     }
 }
 

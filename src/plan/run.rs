@@ -25,7 +25,7 @@ use super::output::download;
 use super::stock::StockSort;
 use super::upload::Upload;
 use super::workers::{Stop, blocking, threads_per_sort};
-use crate::device::{DeviceError, Gpu, MemoryLimits, Workspace};
+use crate::device::{DeviceError, Gpu, Workspace};
 use crate::sort::SortError;
 
 /// Under a limit, the input is cut down to it whenever it has grown to this many times the limit,
@@ -136,7 +136,7 @@ impl Run {
         {
             return Err(unavailable.into());
         }
-        let cost = CostModel { stock: &self.stock, options: &self.options };
+        let cost = CostModel::of_plan(&self.options, &self.stock);
         let mut backlog = Vec::new();
         loop {
             match cost.verdict(input.kept_load()) {
@@ -154,12 +154,9 @@ impl Run {
     }
 
     async fn open_workspace(&self) -> Result<Arc<Workspace>, Stop> {
-        let GpuSortOptions { device, device_memory_limit, pinned_memory_limit, .. } = self.options;
-        let gpu = match Gpu::opened(device) {
-            Some(outcome) => outcome?,
-            None => blocking(move || Ok(Gpu::open(device)?)).await?,
-        };
-        Ok(Workspace::new(gpu, MemoryLimits { device: device_memory_limit, pinned: pinned_memory_limit }))
+        let options = self.options.clone();
+        let open = move || Ok(options.open_workspace()?);
+        if Gpu::opened(self.options.device).is_some() { open() } else { blocking(open).await }
     }
 
     fn start_upload(&self, workspace: &Arc<Workspace>, groups: Vec<Group>) -> Result<Upload, Stop> {

@@ -15,11 +15,11 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::cost::Load;
-use super::input::{GROUP_BYTES, Group};
+use super::input::Group;
 use super::metrics::RunMetrics;
 use super::workers::{Stop, blocking};
 use crate::device::{Stager, Workspace};
-use crate::sort::{Columns, DeviceSort, Position, SortKey, SortedRows};
+use crate::sort::{Columns, DeviceSort, GROUP_BYTES, Position, SortKey, SortedRows};
 
 /// What one thread stages in one go.
 type Job = (Position, Vec<RecordBatch>);

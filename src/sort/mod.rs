@@ -22,6 +22,10 @@ use self::output::HostColumns;
 pub use self::output::{CHUNK_BYTES, SortedRows};
 use crate::device::{Stager, Stream, Workspace};
 
+/// What one upload should hold. It is about a millisecond of staging: enough to hide handing it to a
+/// thread, and little enough that all threads end together.
+pub const GROUP_BYTES: usize = 4 << 20;
+
 /// Consecutive input rows: the schema's columns, and then the keys that were computed from them.
 pub type Columns = Vec<ArrayRef>;
 

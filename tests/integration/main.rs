@@ -4,6 +4,7 @@
 
 mod awkward;
 mod cases;
+mod compute;
 mod fallback;
 mod generate;
 mod harness;

@@ -153,7 +153,7 @@ impl Driver for Cuda {
 
     fn synchronize(&self, stream: RawStream) -> DeviceResult<()> {
         self.context.bind()?;
-        // SAFETY: a `RawStream` comes from `create_stream`, and is never destroyed.
+        // SAFETY: a `RawStream` is a live stream of this context.
         unsafe { call!(cuStreamSynchronize(stream.0 as _)) }
     }
 
@@ -167,6 +167,12 @@ impl Driver for Cuda {
         self.context.bind()?;
         // SAFETY: by the caller's contract.
         unsafe { call!(cuMemcpyDtoHAsync_v2(to.cast(), from.0, to.len(), stream.0 as _)) }
+    }
+
+    fn copy(&self, stream: RawStream, from: DevicePtr, to: DevicePtr, bytes: usize) -> DeviceResult<()> {
+        self.context.bind()?;
+        // SAFETY: touches only device memory, whose bounds the driver checks.
+        unsafe { call!(cuMemcpyDtoDAsync_v2(to.0, from.0, bytes, stream.0 as _)) }
     }
 
     fn fill(&self, stream: RawStream, memory: DevicePtr, bytes: usize, value: u8) -> DeviceResult<()> {

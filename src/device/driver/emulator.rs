@@ -64,6 +64,7 @@ impl Drop for Allocation {
 enum Work {
     Upload { from: usize, to: DevicePtr, bytes: usize },
     Download { from: DevicePtr, to: usize, bytes: usize },
+    Copy { from: DevicePtr, to: DevicePtr, bytes: usize },
     Fill { memory: DevicePtr, bytes: usize, value: u8 },
     Launch { kernel: &'static CStr, blocks: u32, threads: u32, args: Vec<Unit>, args_size: usize },
 }
@@ -93,6 +94,7 @@ impl State {
             match work {
                 Work::Upload { from, to, bytes } => ptr::copy(from as *const u8, self.locate(to, bytes)?, bytes),
                 Work::Download { from, to, bytes } => ptr::copy(self.locate(from, bytes)?, to as *mut u8, bytes),
+                Work::Copy { from, to, bytes } => ptr::copy(self.locate(from, bytes)?, self.locate(to, bytes)?, bytes),
                 Work::Fill { memory, bytes, value } => self.locate(memory, bytes)?.write_bytes(value, bytes),
                 Work::Launch { kernel, blocks, threads, args, args_size } => {
                     self.launches += 1;
@@ -168,6 +170,10 @@ impl Driver for Emulator {
     unsafe fn download(&self, stream: RawStream, from: DevicePtr, to: *mut [u8]) -> DeviceResult<()> {
         let (bytes, to) = (to.len(), to.cast::<u8>() as usize);
         self.queue(stream, Work::Download { from, to, bytes })
+    }
+
+    fn copy(&self, stream: RawStream, from: DevicePtr, to: DevicePtr, bytes: usize) -> DeviceResult<()> {
+        self.queue(stream, Work::Copy { from, to, bytes })
     }
 
     fn fill(&self, stream: RawStream, memory: DevicePtr, bytes: usize, value: u8) -> DeviceResult<()> {

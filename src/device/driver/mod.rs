@@ -26,7 +26,7 @@ pub fn open(choice: DeviceChoice) -> DeviceResult<Box<dyn Driver>> {
 
 /// A queue of copies and launches that run in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RawStream(usize);
+pub struct RawStream(pub usize);
 
 /// A kernel, its grid and its one argument.
 pub struct Launch {
@@ -74,6 +74,8 @@ pub trait Driver: Send + Sync {
     /// # Safety
     /// `to` stays valid and otherwise unused until the stream is synchronized.
     unsafe fn download(&self, stream: RawStream, from: DevicePtr, to: *mut [u8]) -> DeviceResult<()>;
+
+    fn copy(&self, stream: RawStream, from: DevicePtr, to: DevicePtr, bytes: usize) -> DeviceResult<()>;
 
     fn fill(&self, stream: RawStream, memory: DevicePtr, bytes: usize, value: u8) -> DeviceResult<()>;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
@@ -139,6 +139,12 @@ fn force_onto(device: &str, session: &SessionContext) -> Result<Arc<Observer>> {
     let observer = Arc::new(Observer::default());
     let builder = SessionStateBuilder::new_from_existing(session.state()).with_gpu_sort();
     let mut state = builder.with_physical_optimizer_rule(observer.clone()).build();
+    // Rebuilding registers the functions in any order, so one's alias may have displaced another's name.
+    for (name, function) in session.state().scalar_functions() {
+        if function.name() == name && state.scalar_functions().get(name) != Some(function) {
+            state.register_udf(Arc::clone(function))?;
+        }
+    }
     state.config_mut().options_mut().set("gpu_sort.device", device)?;
     state.config_mut().options_mut().set("gpu_sort.min_rows", "0")?;
     *session.state_ref().write() = state;

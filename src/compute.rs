@@ -1,0 +1,151 @@
+//! Sorts Arrow arrays and batches without SQL, in functions shaped like those of `arrow::compute`.
+//!
+//! Unlike those, they are stable: rows that tie keep their order, on the GPU and on the CPU alike.
+//! They block, and use the GPU where the cost model expects it to be faster.
+//!
+//! ```
+//! use datafusion::arrow::array::StringArray;
+//! use datafusion_gpu_sort::compute::sort_to_indices;
+//!
+//! let fruit = StringArray::from(vec!["pear", "fig", "pear", "apple"]);
+//! assert_eq!(sort_to_indices(&fruit, None, None)?.values(), &[3, 1, 0, 2]);
+//! # Ok::<(), datafusion::arrow::error::ArrowError>(())
+//! ```
+
+use std::sync::Arc;
+use std::{panic, thread};
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
+use datafusion::arrow::compute::{
+    LexicographicalComparator, SortColumn, SortOptions, concat_batches, take_record_batch,
+};
+use datafusion::arrow::error::ArrowError;
+
+use crate::GpuSortOptions;
+use crate::device::Stager;
+use crate::plan::{CostModel, Load, Verdict, threads_per_sort};
+use crate::sort::{Columns, DeviceSort, GROUP_BYTES, Position, SortKey, SortResult, estimate_bytes, is_sortable};
+
+/// The indices that put `array` in order, or the first `limit` of them.
+pub fn sort_to_indices(
+    array: &dyn Array,
+    options: Option<SortOptions>,
+    limit: Option<usize>,
+) -> Result<UInt32Array, ArrowError> {
+    Sorter::default().sort_to_indices(array, options, limit)
+}
+
+/// The rows of `batch` in the order of `keys`, or the first `limit` of them. A key may be a column
+/// of the batch, or any array of its length.
+pub fn sort_batch(batch: &RecordBatch, keys: &[SortColumn], limit: Option<usize>) -> Result<RecordBatch, ArrowError> {
+    Sorter::default().sort_batch(batch, keys, limit)
+}
+
+/// This module's functions, with other options than the defaults.
+#[derive(Clone, Debug, Default)]
+pub struct Sorter {
+    options: GpuSortOptions,
+}
+
+impl Sorter {
+    /// The options mean what they do for SQL.
+    pub fn new(options: GpuSortOptions) -> Self {
+        Self { options }
+    }
+
+    /// As [`sort_to_indices`].
+    pub fn sort_to_indices(
+        &self,
+        array: &dyn Array,
+        options: Option<SortOptions>,
+        limit: Option<usize>,
+    ) -> Result<UInt32Array, ArrowError> {
+        let indices: ArrayRef = Arc::new(UInt32Array::from(row_numbers(array.len())?));
+        let key = SortColumn { values: make_array(array.to_data()), options };
+        let sorted = self.sort_batch(&RecordBatch::try_from_iter([("index", indices)])?, &[key], limit)?;
+        Ok(sorted.column(0).as_primitive().clone())
+    }
+
+    /// As [`sort_batch`].
+    pub fn sort_batch(
+        &self,
+        batch: &RecordBatch,
+        keys: &[SortColumn],
+        limit: Option<usize>,
+    ) -> Result<RecordBatch, ArrowError> {
+        let rows = batch.num_rows();
+        if keys.is_empty() || keys.iter().any(|key| key.values.len() != rows) {
+            return Err(ArrowError::InvalidArgumentError(format!(
+                "a sort needs at least one key, each of {rows} rows"
+            )));
+        }
+        let (columns, sort_keys) = with_keys(batch, keys);
+        let load = Load { rows, bytes: columns.iter().map(|column| estimate_bytes(column)).sum() };
+        let is_eligible = self.options.enabled && rows > 0 && sort_keys.iter().all(|key| is_sortable(&key.data_type));
+        let cost = CostModel::new(&self.options, batch.num_columns(), keys.len());
+        if is_eligible && matches!(cost.verdict(load), Verdict::Device) {
+            match self.sort_on_device(batch, &columns, &sort_keys, load, limit) {
+                Ok(sorted) => return Ok(sorted),
+                Err(error) if self.options.fallback => log::debug!("a sort runs on the CPU: {error}"),
+                Err(error) => return Err(ArrowError::ExternalError(Box::new(error))),
+            }
+        }
+
+        let comparator = LexicographicalComparator::try_new(keys)?;
+        let mut order = row_numbers(rows)?;
+        order.sort_by(|&a, &b| comparator.compare(a as usize, b as usize));
+        order.truncate(limit.unwrap_or(rows));
+        take_record_batch(batch, &UInt32Array::from(order))
+    }
+
+    fn sort_on_device(
+        &self,
+        batch: &RecordBatch,
+        columns: &Columns,
+        keys: &[SortKey],
+        load: Load,
+        limit: Option<usize>,
+    ) -> SortResult<RecordBatch> {
+        let sort = DeviceSort::new(self.options.open_workspace()?, batch.schema(), keys)?;
+        let group_rows = load.rows.div_ceil(load.bytes.div_ceil(GROUP_BYTES).max(1));
+        let threads = threads_per_sort(1).min(load.rows.div_ceil(group_rows));
+        let upload_share = |thread: usize| -> SortResult<()> {
+            let mut stager = Stager::new(sort.workspace())?;
+            for row in (thread * group_rows..load.rows).step_by(threads * group_rows) {
+                let group = columns.iter().map(|column| column.slice(row, group_rows.min(load.rows - row)));
+                sort.upload(&mut stager, Position { source: 0, row }, &[group.collect()])?;
+            }
+            Ok(stager.finish()?)
+        };
+        thread::scope(|scope| {
+            let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || upload_share(thread))).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+        })?;
+
+        let sorted = sort.sort(load.rows, limit)?;
+        let mut batches = Vec::new();
+        for index in 0..sorted.chunk_count() {
+            batches.extend(sorted.chunk(index)?.batches);
+        }
+        Ok(concat_batches(&batch.schema(), &batches)?)
+    }
+}
+
+fn row_numbers(rows: usize) -> Result<Vec<u32>, ArrowError> {
+    let too_many = |_| ArrowError::InvalidArgumentError(format!("{rows} rows are more than 32-bit indices can number"));
+    Ok((0..u32::try_from(rows).map_err(too_many)?).collect())
+}
+
+/// A key that is a column of the batch is uploaded only once.
+fn with_keys(batch: &RecordBatch, keys: &[SortColumn]) -> (Columns, Vec<SortKey>) {
+    let mut columns = batch.columns().to_vec();
+    let keys = keys.iter().map(|key| {
+        let column = columns.iter().position(|column| Arc::ptr_eq(column, &key.values)).unwrap_or_else(|| {
+            columns.push(Arc::clone(&key.values));
+            columns.len() - 1
+        });
+        SortKey { column, data_type: key.values.data_type().clone(), options: key.options.unwrap_or_default() }
+    });
+    let keys = keys.collect();
+    (columns, keys)
+}
