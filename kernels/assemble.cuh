@@ -23,7 +23,8 @@ class PieceCursor {
  public:
   DEVICE explicit PieceCursor(const AssembleArgs& args)
       : piece(args.pieces - 1 +
-              partition_point(1, args.piece_count, [&](u32 at) { return args.pieces[at].first_row <= blockIdx.x * MAP_TILE; })),
+              partition_point(1, args.piece_count,
+                              [&](u32 at) { return args.pieces[at].first_row <= blockIdx.x * MAP_TILE; })),
         last(args.pieces + args.piece_count - 1) {}
 
   DEVICE const Piece& seek(u32 row) {
@@ -71,7 +72,7 @@ KERNEL(assemble_strings, AssembleArgs, MAP_THREADS) {
     const u32 index = row - piece.first_row;
     static_cast<String*>(args.out)[row] = !is_valid(args.validity, row) ? String{}
                                           : args.width == 4             ? string_from_offsets<u32>(piece, index)
-                                          : args.width == 8             ? string_from_offsets<u64>(piece, index)
-                                                                        : static_cast<const String*>(piece.values)[index];
+                                          : args.width == 8 ? string_from_offsets<u64>(piece, index)
+                                                            : static_cast<const String*>(piece.values)[index];
   });
 }

@@ -160,7 +160,8 @@ class BitonicTile {
     u32 values[ITEMS];
     for_each_place([&](u32 item, u32 at, u32 begin, u32) { values[item] = args.in.value(begin + shared.indices[at]); });
     __syncthreads();
-    for_each_place([&](u32 item, u32 at, u32 begin, u32 place) { args.out.store(begin + place, shared.keys[at], values[item]); });
+    for_each_place(
+        [&](u32 item, u32 at, u32 begin, u32 place) { args.out.store(begin + place, shared.keys[at], values[item]); });
   }
 
   template <typename Visit>

@@ -5,8 +5,8 @@
 #include "ties.cuh"
 
 enum class Encoding : u32 {
-  BIT,        // One bit of a bitmap.
-  UNSIGNED,   // Little-endian, like the next two.
+  BIT,       // One bit of a bitmap.
+  UNSIGNED,  // Little-endian, like the next two.
   SIGNED,
   FLOAT,      // IEEE total order.
   BYTES,      // Compared first byte first.

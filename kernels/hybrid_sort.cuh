@@ -28,7 +28,8 @@ DEVICE void count_collisions(const CollisionArgs& args) {
   const u32 first = blockIdx.x % rows * MAP_THREADS, first_partner = blockIdx.x / rows * COLLISION_PARTNERS;
   if (first_partner < first) return;
   const auto left_aligned = [&](u32 sample) {
-    return u64(static_cast<const Key*>(args.keys)[sample_position(sample, args.samples, args.count)]) << (64 - args.bits);
+    return u64(static_cast<const Key*>(args.keys)[sample_position(sample, args.samples, args.count)])
+           << (64 - args.bits);
   };
 
   if (threadIdx.x < COLLISION_PARTNERS) shared.keys[threadIdx.x] = left_aligned(first_partner + threadIdx.x);
@@ -38,7 +39,8 @@ DEVICE void count_collisions(const CollisionArgs& args) {
     u64 counts = 0;
     for (u32 partner = 0; partner < COLLISION_PARTNERS; ++partner) {
       const u32 digits = __clzll(key ^ shared.keys[partner]) / RADIX_BITS;
-      if (digits > 0 && first_partner + partner > first + threadIdx.x) counts += 0x0101010101010101ull >> 8 * (8 - digits);
+      if (digits > 0 && first_partner + partner > first + threadIdx.x)
+        counts += 0x0101010101010101ull >> 8 * (8 - digits);
     }
     for (u32 digit = 0; counts != 0; ++digit, counts >>= 8) atomicAdd(&shared.collisions[digit], u32(counts & 0xff));
   });
@@ -74,7 +76,8 @@ struct BucketWindow {
 
   DEVICE u32 rank_of(u32 slot, Key key, Segment bucket) const {
     u32 rank = 0;
-    for (u32 other = bucket.begin; other < bucket.end; ++other) rank += Indexed<Key>{keys[other], other} < Indexed<Key>{key, slot};
+    for (u32 other = bucket.begin; other < bucket.end; ++other)
+      rank += Indexed<Key>{keys[other], other} < Indexed<Key>{key, slot};
     return rank;
   }
 };

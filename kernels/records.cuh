@@ -38,7 +38,8 @@ KERNEL(gather_records, GatherRecordsArgs, MAP_THREADS) {
     for_each_item(args.units, [&](u64 at) {
       const u64 record = args.indices[at / args.record_units];
       if (record >= args.record_count) return void(atomicOr(args.bad_index, 1u));
-      static_cast<Unit*>(args.out)[at] = static_cast<const Unit*>(args.records)[record * args.record_units + at % args.record_units];
+      static_cast<Unit*>(args.out)[at] =
+          static_cast<const Unit*>(args.records)[record * args.record_units + at % args.record_units];
     });
   });
 }

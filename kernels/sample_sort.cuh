@@ -41,7 +41,8 @@ DEVICE void find_ranges(const SplitArgs& args) {
   count_in_block(splitters.sizes, args.range_count, args.sizes, [&] {
     for_each_item_looping(args.count, [&](u32 index) {
       const Indexed<Key> key{static_cast<const Key*>(args.keys)[index], index};
-      const u32 range = partition_point(1, args.range_count, [&](u32 at) { return !(key < splitters.first_of[at]); }) - 1;
+      const u32 range =
+          partition_point(1, args.range_count, [&](u32 at) { return !(key < splitters.first_of[at]); }) - 1;
       args.ranges[index] = range;
       atomicAdd(&splitters.sizes[range], 1u);
     });

@@ -55,7 +55,6 @@ KERNEL(sum_tiles, ScanArgs, SCAN_THREADS) {
 KERNEL(scan_tiles, ScanArgs, SCAN_THREADS) {
   BLOCK_SHARED(TileScan, scan);
   scan_tile(
-      scan, args.count, args.tile_sums ? args.tile_sums[blockIdx.x] : 0,
-      [&](u32 index) { return args.values[index]; },
+      scan, args.count, args.tile_sums ? args.tile_sums[blockIdx.x] : 0, [&](u32 index) { return args.values[index]; },
       [&](u32 index, u64, u64 before) { args.values[index] = before; });
 }

@@ -78,7 +78,9 @@ DEVICE void classify_segments(const ClassifyArgs& args) {
   }
   __syncthreads();
   for_each_segment(
-      [&](Segment segment, u32 size_class) { lists.classes[size_class][atomicAdd(&cursors.next[size_class], 1u)] = segment; },
+      [&](Segment segment, u32 size_class) {
+        lists.classes[size_class][atomicAdd(&cursors.next[size_class], 1u)] = segment;
+      },
       [](Segment) {});
 }
 KERNEL_FOR_KEYS(classify_segments, ClassifyArgs, MAP_THREADS)

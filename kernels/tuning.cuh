@@ -17,8 +17,8 @@ constexpr u32 REDUCE_MAX_BLOCKS = 1024;
 constexpr u32 SCAN_THREADS = 256;
 constexpr u32 SCAN_ITEMS = 8;
 
-// Radix sort. A tile writes one run a bin, and each end of a run is a partial sector that costs
-// about as much as 130 bytes. So tiles are as large as the 48 KiB of static shared memory allow.
+// Radix sort. A tile writes one run a bin, and the partial sectors at each run's ends load the L2
+// cache. So tiles are as large as 48 KiB of shared memory and the registers of two blocks allow.
 constexpr u32 RADIX_BITS = 8;
 constexpr u32 RADIX_THREADS = 384;
 constexpr u32 RADIX_ITEMS_32 = 28;
@@ -56,10 +56,11 @@ constexpr u32 SPLIT_PIECES = 16;
 constexpr u32 SAMPLE_MAX_RANGES = 256;
 constexpr u32 SAMPLES_PER_RANGE = 64;
 
-// The dispatcher. Up to here, keys of more than 32 bits take fewer launches by merging than by digits...
+// The dispatcher, for keys of more than 32 bits. Up to here, a merge sort's few launches beat a
+// launch for every digit...
 constexpr u32 MERGE_SORT_MAX_KEYS = 65536;
 // ...and from here on, the hybrid sort saves more than its two waits for the host cost.
-constexpr u32 HYBRID_MIN_KEYS = 262144;
+constexpr u32 HYBRID_MIN_KEYS = 131072;
 
 // Radix select. 8 KiB of counters a block; three passes settle 33 bits, and one is usually enough.
 constexpr u32 SELECT_BITS = 11;

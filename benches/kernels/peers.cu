@@ -75,7 +75,9 @@ extern "C" int cub_sort(Pairs in, Pairs out, const u32* offsets, u32 segments, v
     using Key = decltype(key);
     const Key* keys_in = static_cast<const Key*>(in.keys);
     Key* keys_out = static_cast<Key*>(out.keys);
-    if (!offsets) return cub::DeviceRadixSort::SortPairs(scratch, *scratch_bytes, keys_in, keys_out, in.values, out.values, in.count);
+    if (!offsets)
+      return cub::DeviceRadixSort::SortPairs(scratch, *scratch_bytes, keys_in, keys_out, in.values, out.values,
+                                             in.count);
     return cub::DeviceSegmentedSort::StableSortPairs(scratch, *scratch_bytes, keys_in, keys_out, in.values, out.values,
                                                      in.count, segments, offsets, offsets + 1);
   });
@@ -112,7 +114,8 @@ template <typename Key>
 __global__ void compare(Pairs a, Pairs b, u32* differs) {
   const u32 index = thread_index();
   if (index >= a.count) return;
-  if (static_cast<Key*>(a.keys)[index] != static_cast<Key*>(b.keys)[index] || a.values[index] != b.values[index]) *differs = 1;
+  if (static_cast<Key*>(a.keys)[index] != static_cast<Key*>(b.keys)[index] || a.values[index] != b.values[index])
+    *differs = 1;
 }
 
 // Sets the word at `differs`, on the device, unless both hold the same pairs in the same order.

@@ -42,15 +42,15 @@ extern emulator::Index threadIdx, blockIdx, gridDim;
 
 #define DEVICE inline
 
-#define KERNEL(name, Args, ...)                                                        \
-  static void name(const Args& args);                                                  \
-  static const bool name##_registered = emulator::register_kernel(                     \
-      {#name, [](const void* args) { name(*static_cast<const Args*>(args)); }, sizeof(Args), \
-       emulator::block_threads(__VA_ARGS__)});                                         \
+#define KERNEL(name, Args, ...)                                                                                        \
+  static void name(const Args& args);                                                                                  \
+  static const bool name##_registered =                                                                                \
+      emulator::register_kernel({#name, [](const void* args) { name(*static_cast<const Args*>(args)); }, sizeof(Args), \
+                                 emulator::block_threads(__VA_ARGS__)});                                               \
   static void name(const Args& args)
 
-#define BLOCK_SHARED(Type, name)                           \
-  static_assert(sizeof(Type) <= emulator::SHARED_BYTES);   \
+#define BLOCK_SHARED(Type, name)                         \
+  static_assert(sizeof(Type) <= emulator::SHARED_BYTES); \
   Type& name = *static_cast<Type*>(emulator::shared_memory())
 
 struct alignas(16) uint4 {

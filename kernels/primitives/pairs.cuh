@@ -4,7 +4,7 @@
 #include "block.cuh"
 
 // Defines `name_32` and `name_64`, which call `name<Key>(args)` for keys of that many bits.
-#define KERNEL_FOR_KEYS(name, Args, ...)                   \
+#define KERNEL_FOR_KEYS(name, Args, ...)                    \
   KERNEL(name##_32, Args, __VA_ARGS__) { name<u32>(args); } \
   KERNEL(name##_64, Args, __VA_ARGS__) { name<u64>(args); }
 

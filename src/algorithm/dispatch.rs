@@ -38,10 +38,12 @@ pub fn sort(stream: &Stream, mut pairs: Pairs, algorithm: Algorithm) -> DeviceRe
     match algorithm {
         _ if pairs.count == 0 => Ok(pairs),
         Algorithm::Auto if pairs.count <= BITONIC_MAX_KEYS => sort(stream, pairs, Algorithm::Bitonic),
-        Algorithm::Auto if pairs.count <= MERGE_SORT_MAX_KEYS && pairs.bits > u32::BITS => merge_sort(stream, pairs),
+        // Four passes are never worth replacing.
+        Algorithm::Auto if pairs.bits <= u32::BITS => sort(stream, pairs, Algorithm::Radix),
+        Algorithm::Auto if pairs.count <= MERGE_SORT_MAX_KEYS => merge_sort(stream, pairs),
         Algorithm::Auto if pairs.count < HYBRID_MIN_KEYS => sort(stream, pairs, Algorithm::Radix),
         // Finishing the buckets costs about one pass, so the hybrid must spare two.
-        Algorithm::Auto => match sampled_top_digits(stream, &pairs, digits.saturating_sub(2))? {
+        Algorithm::Auto => match sampled_top_digits(stream, &pairs, digits - 2)? {
             Some(top_digits) => hybrid_sort(stream, pairs, top_digits),
             None => sort(stream, pairs, Algorithm::Radix),
         },

@@ -129,3 +129,36 @@ impl<'a> CostModel<'a> {
         CPU_PER_HEAP_ROW * if rows <= room { rows } else { room * (1.0 + (rows / room).ln()) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::DeviceChoice;
+
+    /// No other test names this device, and an attempt to open it is remembered like a success.
+    const UNTOUCHED: DeviceChoice = DeviceChoice::Ordinal(998);
+
+    #[test]
+    fn only_a_large_sort_or_many_medium_ones_start_the_gpu() {
+        let options = GpuSortOptions { device: UNTOUCHED, ..GpuSortOptions::default() };
+        let model = CostModel::new(&options, 4, 3);
+        let load = |rows| Load { rows, bytes: rows * 28 };
+        let takes_device = |rows| matches!(model.verdict(load(rows)), Verdict::Device);
+        // The one blocking thread runs the empty task only after any start in the background.
+        let decline = |rows, times| {
+            let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).build().unwrap();
+            runtime.block_on(async {
+                (0..times).for_each(|_| drop(model.decline(load(rows))));
+                tokio::task::spawn_blocking(|| ()).await.unwrap();
+            });
+        };
+
+        assert!(takes_device(60_000_000) && !takes_device(600_000));
+        decline(1000, 100_000);
+        decline(600_000, 2);
+        assert!(model.is_cold());
+        decline(600_000, 30);
+        assert!(!model.is_cold());
+        assert!(takes_device(600_000) && !takes_device(1000));
+    }
+}

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::{RecordBatch, new_null_array};
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -9,10 +10,12 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::prelude::SessionConfig;
 use datafusion_gpu_sort::{GpuSortExec, GpuSortRule};
 
+use crate::generate::union_type;
 use crate::harness::*;
 
 const ROWS: usize = 5000;
@@ -170,14 +173,17 @@ fn many_partitions_and_stacked_sorts_share_one_blocking_thread() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn ordered_input_and_union_keys_stay_with_stock() {
+async fn ordered_or_unbounded_input_and_union_keys_stay_with_stock() {
     let session = session(forced_config());
     register_sample(&session, ROWS);
     let ordered = optimize(sort_each_partition(plan(&session, "SELECT * FROM t").await, &["k"]));
     let sort = optimize(sort_each_partition(ordered, &["k"]));
     assert!(sort.is::<SortExec>());
 
-    let unions = datafusion::arrow::array::new_null_array(&crate::generate::union_type(), 3);
-    register(&session, "u", vec![vec![datafusion::arrow::array::RecordBatch::try_from_iter([("u", unions)]).unwrap()]]);
+    let endless = StreamingTableExec::try_new(sort.schema(), Vec::new(), None, Vec::new(), true, None).unwrap();
+    assert!(optimize(sort_each_partition(Arc::new(endless), &["k"])).is::<SortExec>());
+
+    let unions = new_null_array(&union_type(), 3);
+    register(&session, "u", vec![vec![RecordBatch::try_from_iter([("u", unions)]).unwrap()]]);
     assert!(plan(&session, "SELECT * FROM u ORDER BY u").await.is::<SortExec>());
 }
