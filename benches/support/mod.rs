@@ -87,6 +87,8 @@ pub async fn run(session: &SessionContext, sql: &str, keep: Batches) -> Result<O
             batches.push(batch);
         }
     }
+    // Some plans free their memory at their last batch, and others only here.
+    drop(stream);
     Ok(Outcome { elapsed: start.elapsed(), planning, plan, rows, batches })
 }
 
