@@ -9,6 +9,8 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::make_cooperative;
@@ -179,9 +181,10 @@ impl Input {
     fn start_reads(&mut self) {
         for reader in self.idle.drain(..) {
             let partition = reader.partition;
-            let read = match self.kept.len() {
-                1 => reader.read().boxed(),
-                _ => joined(SpawnedTask::spawn(reader.read())).map(Result::flatten).boxed(),
+            // Waking a thread would take a small sort longer than reading its batches from memory does.
+            let read = match self.kept.len() == 1 || (reader.rows_read == 0 && is_in_memory(&self.plan)) {
+                true => reader.read().boxed(),
+                false => joined(SpawnedTask::spawn(reader.read())).map(Result::flatten).boxed(),
             };
             self.reading.push(Reading { partition, read });
         }
@@ -235,4 +238,8 @@ impl Input {
         });
         Arc::new(ReplayExec::new(self.plan.as_ref(), streams.collect()))
     }
+}
+
+fn is_in_memory(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    plan.downcast_ref::<DataSourceExec>().is_some_and(|scan| scan.data_source().is::<MemorySourceConfig>())
 }
