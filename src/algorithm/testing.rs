@@ -8,7 +8,10 @@ pub fn gpu_ordinal() -> Option<u16> {
     Some(if name == "auto" { 0 } else { name.parse().unwrap() })
 }
 
+pub fn gpu() -> &'static Gpu {
+    Gpu::open(gpu_ordinal().map_or(DeviceChoice::Emulator, DeviceChoice::Ordinal)).unwrap()
+}
+
 pub fn stream() -> Stream {
-    let choice = gpu_ordinal().map_or(DeviceChoice::Emulator, DeviceChoice::Ordinal);
-    Stream::new(&Workspace::new(Gpu::open(choice).unwrap(), MemoryLimits::default())).unwrap()
+    Stream::new(&Workspace::new(gpu(), MemoryLimits::default())).unwrap()
 }

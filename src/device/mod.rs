@@ -5,6 +5,8 @@
 
 mod driver;
 mod error;
+#[cfg(all(test, feature = "emulator"))]
+pub mod faults;
 mod gpu;
 mod host_memory;
 mod pool;

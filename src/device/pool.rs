@@ -174,13 +174,14 @@ impl Pool {
         Ok(address)
     }
 
-    /// Gives back every region that holds no block.
-    fn trim(&self) {
+    /// Gives back every region that holds no block, and returns the bytes of the others.
+    pub fn trim(&self) -> usize {
         let empty = self.free.lock().remove_empty_regions();
         for address in empty {
             // SAFETY: the region has no block, and left the free list so that it gets none.
             unsafe { self.regions.release(address) };
         }
+        self.free.lock().reserved
     }
 }
 

@@ -8,6 +8,8 @@ mod error;
 mod input;
 mod order;
 mod output;
+#[cfg(all(test, feature = "emulator"))]
+mod tests;
 
 use std::sync::Arc;
 
