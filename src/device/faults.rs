@@ -3,6 +3,9 @@
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use super::driver::{Driver, Launch, RawStream};
+use super::gpu::DeviceRegions;
+use super::host_memory::PinnedRegions;
+use super::pool::Pool;
 use super::{DeviceError, DevicePtr, DeviceResult, Gpu};
 
 /// Passes every call on to a real driver, but for one.
@@ -16,8 +19,11 @@ impl Faulty {
     /// A device with pools of its own, whose call number `call` fails with `error`.
     pub fn over(gpu: &Gpu, call: usize, error: DeviceError) -> (&'static Self, &'static Gpu) {
         let faulty = Self { driver: gpu.driver, error, calls_until_fault: AtomicIsize::new(call as isize) };
-        let faulty = &*Box::leak(Box::new(faulty));
-        (faulty, Box::leak(Box::new(Gpu::with_pools(faulty, usize::MAX))))
+        let driver = &*Box::leak(Box::new(faulty));
+        // Without pooling, each buffer is a call that can fail.
+        let device_pool = Pool::new(DeviceRegions { driver, default_cap: usize::MAX }, None);
+        let pinned_pool = Pool::new(PinnedRegions::new(driver), None);
+        (driver, Box::leak(Box::new(Gpu { driver, device_pool, pinned_pool, idle_streams: Default::default() })))
     }
 
     pub fn has_failed(&self) -> bool {
@@ -30,9 +36,9 @@ impl Faulty {
 }
 
 impl Gpu {
-    /// Gives idle memory back, and returns the bytes that the pools still hold.
+    /// The bytes that have not come back to the pools.
     pub fn leaked_bytes(&self) -> usize {
-        self.device_pool.trim() + self.pinned_pool.trim()
+        self.device_pool.used() + self.pinned_pool.used()
     }
 }
 
@@ -41,9 +47,8 @@ impl Driver for Faulty {
         self.call()?.free_memory()
     }
 
-    /// So that each buffer is a call that can fail.
     fn checks_bounds(&self) -> bool {
-        true
+        self.driver.checks_bounds()
     }
 
     fn allocate(&self, bytes: usize) -> DeviceResult<DevicePtr> {

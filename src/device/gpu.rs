@@ -97,23 +97,20 @@ impl Gpu {
     fn create(choice: DeviceChoice) -> DeviceResult<Self> {
         let driver = driver::open(choice)?;
         let default_cap = driver.free_memory()? / 5 * 4;
-        Ok(Self::with_pools(Box::leak(driver), default_cap))
-    }
-
-    pub(super) fn with_pools(driver: &'static dyn Driver, default_cap: usize) -> Self {
+        let driver = &*Box::leak(driver);
         let device_region = (!driver.checks_bounds()).then_some(DEVICE_REGION_BYTES);
-        Self {
+        Ok(Self {
             driver,
             device_pool: Pool::new(DeviceRegions { driver, default_cap }, device_region),
             pinned_pool: Pool::new(PinnedRegions::new(driver), Some(PINNED_REGION_BYTES)),
             idle_streams: Mutex::default(),
-        }
+        })
     }
 }
 
-struct DeviceRegions {
-    driver: &'static dyn Driver,
-    default_cap: usize,
+pub(super) struct DeviceRegions {
+    pub driver: &'static dyn Driver,
+    pub default_cap: usize,
 }
 
 impl Regions for DeviceRegions {

@@ -174,14 +174,18 @@ impl Pool {
         Ok(address)
     }
 
-    /// Gives back every region that holds no block, and returns the bytes of the others.
-    pub fn trim(&self) -> usize {
+    #[cfg(all(test, feature = "emulator"))]
+    pub fn used(&self) -> usize {
+        self.free.lock().used
+    }
+
+    /// Gives back every region that holds no block.
+    fn trim(&self) {
         let empty = self.free.lock().remove_empty_regions();
         for address in empty {
             // SAFETY: the region has no block, and left the free list so that it gets none.
             unsafe { self.regions.release(address) };
         }
-        self.free.lock().reserved
     }
 }
 
