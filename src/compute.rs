@@ -13,7 +13,6 @@
 //! ```
 
 use std::sync::Arc;
-use std::{panic, thread};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
 use datafusion::arrow::compute::{
@@ -22,9 +21,8 @@ use datafusion::arrow::compute::{
 use datafusion::arrow::error::ArrowError;
 
 use crate::GpuSortOptions;
-use crate::device::Stager;
-use crate::plan::{CostModel, Load, Verdict, threads_per_sort};
-use crate::sort::{Columns, DeviceSort, GROUP_BYTES, Position, SortKey, SortResult, estimate_bytes, is_sortable};
+use crate::plan::{CostModel, Verdict};
+use crate::sort::{Columns, Delivery, Load, Part, SortError, SortKey, SortResult, WholeSort, is_sortable};
 
 /// The indices that put `array` in order, or the first `limit` of them.
 pub fn sort_to_indices(
@@ -80,11 +78,11 @@ impl Sorter {
             )));
         }
         let (columns, sort_keys) = with_keys(batch, keys);
-        let load = Load { rows, bytes: columns.iter().map(|column| estimate_bytes(column)).sum() };
+        let load = Load::of(&columns, rows);
         let is_eligible = self.options.enabled && rows > 0 && sort_keys.iter().all(|key| is_sortable(&key.data_type));
         let cost = CostModel::new(&self.options, batch.num_columns(), keys.len());
         if is_eligible && matches!(cost.verdict(load), Verdict::Device) {
-            match self.sort_on_device(batch, &columns, &sort_keys, load, limit) {
+            match self.sort_on_device(batch, columns, &sort_keys, limit) {
                 Ok(sorted) => return Ok(sorted),
                 Err(error) if self.options.fallback => log::debug!("a sort runs on the CPU: {error}"),
                 Err(error) => return Err(ArrowError::ExternalError(Box::new(error))),
@@ -101,33 +99,18 @@ impl Sorter {
     fn sort_on_device(
         &self,
         batch: &RecordBatch,
-        columns: &Columns,
+        columns: Columns,
         keys: &[SortKey],
-        load: Load,
         limit: Option<usize>,
     ) -> SortResult<RecordBatch> {
-        let sort = DeviceSort::new(self.options.open_workspace()?, batch.schema(), keys)?;
-        let group_rows = load.rows.div_ceil(load.bytes.div_ceil(GROUP_BYTES).max(1));
-        let threads = threads_per_sort(1).min(load.rows.div_ceil(group_rows));
-        let upload_share = |thread: usize| -> SortResult<()> {
-            let mut stager = Stager::new(sort.workspace())?;
-            for row in (thread * group_rows..load.rows).step_by(threads * group_rows) {
-                let group = columns.iter().map(|column| column.slice(row, group_rows.min(load.rows - row)));
-                sort.upload(&mut stager, Position { source: 0, row }, &[group.collect()])?;
-            }
-            Ok(stager.finish()?)
-        };
-        thread::scope(|scope| {
-            let workers: Vec<_> = (0..threads).map(|thread| scope.spawn(move || upload_share(thread))).collect();
-            workers.into_iter().try_for_each(|worker| worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
-        })?;
-
-        let sorted = sort.sort(load.rows, limit)?;
-        let mut batches = Vec::new();
-        for index in 0..sorted.chunk_count() {
-            batches.extend(sorted.chunk(index)?.batches);
+        let tenant = self.options.open_tenant()?;
+        let with_keys = RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column)))?;
+        let (part, delivery) = (Part::of([with_keys].into_iter().collect()), Delivery::new(batch.num_rows(), limit));
+        let sorted = WholeSort::run(&tenant.workspace(), &batch.schema(), keys, &part, delivery);
+        if let Err(SortError::Device(error)) = &sorted {
+            tenant.gpu().report(error);
         }
-        Ok(concat_batches(&batch.schema(), &batches)?)
+        Ok(concat_batches(&batch.schema(), &sorted?.batches)?)
     }
 }
 

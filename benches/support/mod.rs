@@ -4,6 +4,7 @@
 
 pub mod lineitem;
 pub mod verify;
+pub mod workload;
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -123,7 +124,8 @@ impl Outcome {
 
     /// Summed over the plan's GPU sorts. Times are in nanoseconds.
     pub fn metric(&self, name: &str) -> usize {
-        let values = self.gpu_sorts().into_iter().filter_map(|sort| sort.metrics()?.sum_by_name(name));
+        let values =
+            self.gpu_sorts().into_iter().filter_map(|sort| sort.metrics()?.sum(|metric| metric.value().name() == name));
         values.map(|value| value.as_usize()).sum()
     }
 }

@@ -3,7 +3,6 @@
 mod link;
 #[path = "../support/mod.rs"]
 mod support;
-mod workload;
 
 use std::error::Error;
 use std::num::NonZero;
@@ -17,8 +16,8 @@ use serde_json::{Value, json};
 use self::link::Link;
 use self::support::lineitem::{LineItem, used_bytes};
 use self::support::verify::is_sorted_permutation;
+use self::support::workload::Workload;
 use self::support::{Batches, Sessions, median_run, run};
-use self::workload::Workload;
 
 #[derive(Parser)]
 struct Args {
@@ -58,11 +57,8 @@ struct Bench {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let args = Args::parse();
-    let mut workloads = Workload::all();
-    if let Some(unknown) = args.queries.iter().find(|name| workloads.iter().all(|workload| workload.name != *name)) {
-        return Err(format!("there is no query {unknown}").into());
-    }
-    workloads.retain(|workload| args.queries.is_empty() || args.queries.iter().any(|name| name == workload.name));
+    let named: Vec<_> = args.queries.iter().map(|name| Workload::named(name)).collect::<Result<_, _>>()?;
+    let workloads = if named.is_empty() { Workload::all() } else { named };
 
     warm_up(DeviceChoice::Auto)?;
     let link = Link::measure()?;

@@ -1,6 +1,6 @@
 //! The device of the unit tests: the emulator, or the GPU that `GPU_SORT_TEST_DEVICE` names.
 
-use crate::device::{DeviceChoice, Gpu, MemoryLimits, Stream, Workspace};
+use crate::device::{DeviceChoice, Gpu, MemoryLimits, Stream, Tenant};
 
 /// `None` on the emulator.
 pub fn gpu_ordinal() -> Option<u16> {
@@ -13,5 +13,5 @@ pub fn gpu() -> &'static Gpu {
 }
 
 pub fn stream() -> Stream {
-    Stream::new(&Workspace::new(gpu(), MemoryLimits::default())).unwrap()
+    Stream::new(&Tenant::new(gpu(), MemoryLimits::default()).workspace()).unwrap()
 }

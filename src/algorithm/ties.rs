@@ -5,8 +5,8 @@
 use super::hybrid::sort_buckets;
 use super::scan::{scan_blocks, tile_offsets};
 use super::select::radix_select;
-use super::tuning::{MAP_THREADS, SCAN_THREADS};
-use super::{Algorithm, BITONIC_MAX_KEYS, Pairs, Words, bit_width, map_blocks, sort};
+use super::tuning::{MAP_THREADS, MERGE_SORT_FAN_IN, SCAN_THREADS};
+use super::{Algorithm, BITONIC_MAX_KEYS, Pairs, Words, bit_width, map_blocks, merge_runs, sort};
 use crate::device::{DeviceBuffer, DevicePtr, DeviceResult, Kernel, Stream};
 
 /// Which runs of tied rows a round takes up.
@@ -111,6 +111,8 @@ pub struct Permutation<'a> {
     rows: usize,
     /// Rows that cannot be among this many first ones may be dropped.
     limit: usize,
+    /// The bounds of the stretches of rows that are each in order already. It may be empty.
+    presorted: &'a [u32],
     /// Absent before the first round.
     order: Option<DeviceBuffer>,
     /// Absent before the first round and after the last.
@@ -118,8 +120,8 @@ pub struct Permutation<'a> {
 }
 
 impl<'a> Permutation<'a> {
-    pub fn new(stream: &'a Stream, rows: usize, limit: usize) -> Self {
-        Self { stream, rows, limit, order: None, marks: None }
+    pub fn new(stream: &'a Stream, rows: usize, limit: usize, presorted: &'a [u32]) -> Self {
+        Self { stream, rows, limit, presorted, order: None, marks: None }
     }
 
     /// The next round, unless no rows with `mark` are left.
@@ -177,10 +179,15 @@ impl<'a> Permutation<'a> {
             self.rows = pairs.count;
             tied.count = pairs.count as u32;
         }
-        // The words are in order of their runs already, so short runs need only be sorted on chip.
-        let sorted = match round.runs > 1 && count / round.runs <= BITONIC_MAX_KEYS {
-            true => sort_buckets(stream, pairs, key_bits)?,
-            false => sort(stream, pairs, Algorithm::Auto)?,
+        let is_first_of_all_rows = self.order.is_none() && pairs.count == count;
+        let sorted = if is_first_of_all_rows && (3..=MERGE_SORT_FAN_IN + 1).contains(&self.presorted.len()) {
+            // Rows in order of their keys are in order of their first words.
+            merge_runs(stream, pairs, self.presorted.to_vec())?
+        } else if round.runs > 1 && count / round.runs <= BITONIC_MAX_KEYS {
+            // The words are in order of their runs already, so short runs need only be sorted on chip.
+            sort_buckets(stream, pairs, key_bits)?
+        } else {
+            sort(stream, pairs, Algorithm::Auto)?
         };
 
         match continuation {

@@ -1,58 +1,67 @@
-//! For tests: a device on which one chosen driver call fails.
+//! For tests: a device that lets a test step into each driver call.
 
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
 
 use super::driver::{Driver, Launch, RawStream};
-use super::gpu::DeviceRegions;
-use super::host_memory::PinnedRegions;
-use super::pool::Pool;
-use super::{DeviceError, DevicePtr, DeviceResult, Gpu};
+use super::{DeviceChoice, DevicePtr, DeviceResult, Gpu};
 
-/// Passes every call on to a real driver, but for one.
+/// Gets the call's number and name, on the thread that makes it. An error is the call's.
+type Hook = Arc<dyn Fn(usize, &'static str) -> DeviceResult<()> + Send + Sync>;
+
+/// Passes every call on to a real driver, unless its hook objects.
 pub struct Faulty {
     driver: &'static dyn Driver,
-    error: DeviceError,
-    calls_until_fault: AtomicIsize,
+    hook: Mutex<Hook>,
+    calls: AtomicUsize,
 }
 
 impl Faulty {
-    /// A device with pools of its own, whose call number `call` fails with `error`.
-    pub fn over(gpu: &Gpu, call: usize, error: DeviceError) -> (&'static Self, &'static Gpu) {
-        let faulty = Self { driver: gpu.driver, error, calls_until_fault: AtomicIsize::new(call as isize) };
-        let driver = &*Box::leak(Box::new(faulty));
-        // Without pooling, each buffer is a call that can fail.
-        let device_pool = Pool::new(DeviceRegions { driver, default_cap: usize::MAX }, None);
-        let pinned_pool = Pool::new(PinnedRegions::new(driver), None);
-        (driver, Box::leak(Box::new(Gpu { driver, device_pool, pinned_pool, idle_streams: Default::default() })))
+    /// A new device of this process, with pools of its own under `cap`.
+    pub fn over(gpu: &Gpu, cap: usize) -> (&'static Self, &'static Gpu, DeviceChoice) {
+        static ORDINAL: AtomicU16 = AtomicU16::new(2000);
+        let faulty = Self { driver: gpu.driver, hook: Mutex::new(Arc::new(|_, _| Ok(()))), calls: AtomicUsize::new(0) };
+        let (faulty, choice) = (&*Box::leak(Box::new(faulty)), DeviceChoice::Ordinal(ORDINAL.fetch_add(1, Relaxed)));
+        (faulty, Gpu::new(faulty, cap).install(choice), choice)
     }
 
-    pub fn has_failed(&self) -> bool {
-        self.calls_until_fault.load(Relaxed) < 0
+    /// Calls are numbered from 0 again.
+    pub fn set_hook(&self, hook: impl Fn(usize, &'static str) -> DeviceResult<()> + Send + Sync + 'static) {
+        *self.hook.lock() = Arc::new(hook);
+        self.calls.store(0, Relaxed);
     }
 
-    fn call(&self) -> DeviceResult<&dyn Driver> {
-        if self.calls_until_fault.fetch_sub(1, Relaxed) == 0 { Err(self.error.clone()) } else { Ok(self.driver) }
+    pub fn calls(&self) -> usize {
+        self.calls.load(Relaxed)
+    }
+
+    fn call(&self, name: &'static str) -> DeviceResult<&dyn Driver> {
+        let hook = Arc::clone(&self.hook.lock());
+        hook(self.calls.fetch_add(1, Relaxed), name).map(|()| self.driver)
     }
 }
 
 impl Gpu {
-    /// The bytes that have not come back to the pools.
-    pub fn leaked_bytes(&self) -> usize {
-        self.device_pool.used() + self.pinned_pool.used()
+    /// The bytes of the two pools and of the budget that are in use.
+    pub fn accounts(&self) -> [usize; 3] {
+        [self.device_pool.used(), self.pinned_pool.used(), self.budget.claimed()]
     }
 }
 
 impl Driver for Faulty {
     fn free_memory(&self) -> DeviceResult<usize> {
-        self.call()?.free_memory()
+        self.call("free_memory")?.free_memory()
     }
 
+    /// Without pooling, each buffer is a call that can fail.
     fn checks_bounds(&self) -> bool {
-        self.driver.checks_bounds()
+        true
     }
 
     fn allocate(&self, bytes: usize) -> DeviceResult<DevicePtr> {
-        self.call()?.allocate(bytes)
+        self.call("allocate")?.allocate(bytes)
     }
 
     unsafe fn free(&self, memory: DevicePtr) {
@@ -62,7 +71,7 @@ impl Driver for Faulty {
 
     unsafe fn pin(&self, memory: *mut u8, bytes: usize) -> DeviceResult<()> {
         // SAFETY: by the caller's contract.
-        unsafe { self.call()?.pin(memory, bytes) }
+        unsafe { self.call("pin")?.pin(memory, bytes) }
     }
 
     unsafe fn unpin(&self, memory: *mut u8) {
@@ -71,34 +80,34 @@ impl Driver for Faulty {
     }
 
     fn create_stream(&self) -> DeviceResult<RawStream> {
-        self.call()?.create_stream()
+        self.call("create_stream")?.create_stream()
     }
 
     /// The work is over even when the call fails.
     fn synchronize(&self, stream: RawStream) -> DeviceResult<()> {
-        self.driver.synchronize(stream).and(self.call().map(drop))
+        self.driver.synchronize(stream).and(self.call("synchronize").map(drop))
     }
 
     unsafe fn upload(&self, stream: RawStream, from: *const [u8], to: DevicePtr) -> DeviceResult<()> {
         // SAFETY: by the caller's contract.
-        unsafe { self.call()?.upload(stream, from, to) }
+        unsafe { self.call("upload")?.upload(stream, from, to) }
     }
 
     unsafe fn download(&self, stream: RawStream, from: DevicePtr, to: *mut [u8]) -> DeviceResult<()> {
         // SAFETY: by the caller's contract.
-        unsafe { self.call()?.download(stream, from, to) }
+        unsafe { self.call("download")?.download(stream, from, to) }
     }
 
     fn copy(&self, stream: RawStream, from: DevicePtr, to: DevicePtr, bytes: usize) -> DeviceResult<()> {
-        self.call()?.copy(stream, from, to, bytes)
+        self.call("copy")?.copy(stream, from, to, bytes)
     }
 
     fn fill(&self, stream: RawStream, memory: DevicePtr, bytes: usize, value: u8) -> DeviceResult<()> {
-        self.call()?.fill(stream, memory, bytes, value)
+        self.call("fill")?.fill(stream, memory, bytes, value)
     }
 
     unsafe fn launch(&self, stream: RawStream, launch: Launch) -> DeviceResult<()> {
         // SAFETY: by the caller's contract.
-        unsafe { self.call()?.launch(stream, launch) }
+        unsafe { self.call("launch")?.launch(stream, launch) }
     }
 }

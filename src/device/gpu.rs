@@ -3,18 +3,25 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
+use std::thread;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::budget::Budget;
 use super::driver::{self, Driver, RawStream};
 use super::host_memory::PinnedRegions;
 use super::pool::{Pool, Regions};
+use super::quota::Limit;
 use super::{DeviceError, DevicePtr, DeviceResult};
 
 /// Large enough that a 10 GB upload makes few driver calls, and small enough for a 4 GB card.
 const DEVICE_REGION_BYTES: usize = 64 << 20;
 /// Holds two output chunks, and takes a thread about 5 ms to fault in and pin.
 const PINNED_REGION_BYTES: usize = 16 << 20;
+
+/// Memory goes back to the driver when it has been idle for one to two of these.
+const SWEEP_PERIOD: Duration = Duration::from_secs(5);
 
 const UNSET: usize = usize::MAX;
 static DEVICE_CAP: AtomicUsize = AtomicUsize::new(UNSET);
@@ -56,7 +63,10 @@ pub struct Gpu {
     pub(super) driver: &'static dyn Driver,
     pub(super) device_pool: Arc<Pool>,
     pub(super) pinned_pool: Arc<Pool>,
+    pub(super) budget: Arc<Budget>,
     pub(super) idle_streams: Mutex<Vec<RawStream>>,
+    /// Set once the context is known to be unusable.
+    poison: OnceLock<DeviceError>,
 }
 
 #[derive(Default)]
@@ -76,8 +86,7 @@ impl Slot {
 impl Gpu {
     /// What an earlier [`Self::open`] found. Never blocks.
     pub fn opened(choice: DeviceChoice) -> Option<DeviceResult<&'static Self>> {
-        let outcome = Slot::of(choice).outcome.get()?;
-        Some(outcome.as_ref().map_err(DeviceError::clone))
+        Slot::of(choice).outcome.get().map(Self::usable)
     }
 
     /// The first call creates the CUDA context, which blocks for some tenths of a second.
@@ -88,29 +97,74 @@ impl Gpu {
             Some(known) => known,
             None => match Self::create(choice) {
                 Err(passing @ DeviceError::OutOfMemory(_)) => return Err(passing),
-                lasting => slot.outcome.get_or_init(|| lasting),
+                lasting => slot.outcome.get_or_init(|| lasting.inspect_err(warn_of_loss)),
             },
         };
-        outcome.as_ref().map_err(DeviceError::clone)
+        Self::usable(outcome)
+    }
+
+    fn usable(outcome: &'static DeviceResult<Self>) -> DeviceResult<&'static Self> {
+        let gpu = outcome.as_ref().map_err(DeviceError::clone)?;
+        gpu.poison.get().cloned().map_or(Ok(gpu), Err)
     }
 
     fn create(choice: DeviceChoice) -> DeviceResult<Self> {
         let driver = driver::open(choice)?;
         let default_cap = driver.free_memory()? / 5 * 4;
-        let driver = &*Box::leak(driver);
-        let device_region = (!driver.checks_bounds()).then_some(DEVICE_REGION_BYTES);
-        Ok(Self {
+        let gpu = Self::new(Box::leak(driver), default_cap);
+        let pools = [(&gpu.device_pool, DEVICE_REGION_BYTES), (&gpu.pinned_pool, 2 * PINNED_REGION_BYTES)];
+        // What stays spares small sorts the growing of a pool, which takes longer than they do.
+        let pools = pools.map(|(pool, keep)| (Arc::clone(pool), keep));
+        let sweeper = thread::Builder::new().name("gpu-sort-sweeper".into()).spawn(move || {
+            loop {
+                thread::sleep(SWEEP_PERIOD);
+                pools.iter().for_each(|(pool, keep)| pool.sweep(*keep));
+            }
+        });
+        sweeper.map(|_| gpu).map_err(|error| DeviceError::OutOfMemory(format!("the process's threads ({error})")))
+    }
+
+    pub(super) fn new(driver: &'static dyn Driver, default_cap: usize) -> Self {
+        let regions = DeviceRegions { driver, default_cap };
+        // Under a small cap, small regions let a large block find room by freeing some of them.
+        let region_bytes = DEVICE_REGION_BYTES.min(regions.cap().bytes / 32);
+        Self {
             driver,
-            device_pool: Pool::new(DeviceRegions { driver, default_cap }, device_region),
+            device_pool: Pool::new(regions, (!driver.checks_bounds()).then_some(region_bytes)),
             pinned_pool: Pool::new(PinnedRegions::new(driver), Some(PINNED_REGION_BYTES)),
+            budget: Arc::default(),
             idle_streams: Mutex::default(),
-        })
+            poison: OnceLock::new(),
+        }
+    }
+
+    /// Looks into a fault, and warns of it. After some, CUDA refuses every call until the process
+    /// ends: the device then counts as missing, with one warning for all sorts. It may block.
+    pub fn report(&self, error: &DeviceError) {
+        let DeviceError::Fault(cause) = error else { return };
+        if self.poison.get().is_none() && self.driver.free_memory().is_ok() {
+            return log::warn!("a sort leaves the GPU: {error}");
+        }
+        let lost = DeviceError::Unavailable(format!("its CUDA context is poisoned, since {cause}"));
+        if self.poison.set(lost.clone()).is_ok() {
+            warn_of_loss(&lost);
+        }
+    }
+
+    /// Makes `self` the device that `choice` names.
+    #[cfg(all(test, feature = "emulator"))]
+    pub(super) fn install(self, choice: DeviceChoice) -> &'static Self {
+        Self::usable(Slot::of(choice).outcome.get_or_init(|| Ok(self))).unwrap()
     }
 }
 
-pub(super) struct DeviceRegions {
-    pub driver: &'static dyn Driver,
-    pub default_cap: usize,
+fn warn_of_loss(error: &DeviceError) {
+    log::warn!("no sort of this process will run on the GPU: {error}");
+}
+
+struct DeviceRegions {
+    driver: &'static dyn Driver,
+    default_cap: usize,
 }
 
 impl Regions for DeviceRegions {
@@ -123,14 +177,8 @@ impl Regions for DeviceRegions {
         unsafe { self.driver.free(DevicePtr(address)) }
     }
 
-    fn cap(&self) -> usize {
-        match DEVICE_CAP.load(Relaxed) {
-            UNSET => self.default_cap,
-            cap => cap,
-        }
-    }
-
-    fn cap_name(&self) -> &'static str {
-        "the process's device memory cap"
+    fn cap(&self) -> Limit {
+        let bytes = Some(DEVICE_CAP.load(Relaxed)).filter(|&cap| cap != UNSET).unwrap_or(self.default_cap);
+        Limit { name: "the process's device memory cap", bytes }
     }
 }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::driver::Driver;
 use super::gpu::PINNED_CAP;
 use super::pool::{Block, PAGE_BYTES, Regions};
+use super::quota::Limit;
 use super::{DeviceError, DeviceResult};
 
 const SMALL_PAGE_BYTES: usize = 4096;
@@ -57,12 +58,8 @@ impl Regions for PinnedRegions {
         self.mappings.lock().remove(&address);
     }
 
-    fn cap(&self) -> usize {
-        PINNED_CAP.load(Relaxed)
-    }
-
-    fn cap_name(&self) -> &'static str {
-        "the process's pinned memory cap"
+    fn cap(&self) -> Limit {
+        Limit { name: "the process's pinned memory cap", bytes: PINNED_CAP.load(Relaxed) }
     }
 }
 

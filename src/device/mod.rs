@@ -1,8 +1,9 @@
 //! The GPU as the rest of the crate sees it: streams, kernel launches and pooled memory.
 //!
-//! A [`Gpu`] lives as long as the process. Each sort opens a [`Workspace`] on it, which owns the
-//! sort's memory and guarantees that none of it is reused while the device may still touch it.
+//! A [`Gpu`] lives as long as the process. Each sort is a [`Tenant`] of it, and allocates through a
+//! [`Workspace`], which guarantees that no memory is reused while the device may still touch it.
 
+mod budget;
 mod driver;
 mod error;
 #[cfg(all(test, feature = "emulator"))]
@@ -10,8 +11,10 @@ pub mod faults;
 mod gpu;
 mod host_memory;
 mod pool;
+mod quota;
 mod staging;
 mod stream;
+mod tenant;
 mod workspace;
 
 pub use error::{DeviceError, DeviceResult};
@@ -19,7 +22,8 @@ pub use gpu::{DeviceChoice, Gpu, set_device_memory_cap, set_pinned_memory_cap};
 pub use host_memory::HostBuffer;
 pub use staging::{Stager, Writer};
 pub use stream::{Kernel, Stream};
-pub use workspace::{DeviceBuffer, MemoryLimits, Workspace};
+pub use tenant::{MemoryLimits, Tenant};
+pub use workspace::{DeviceBuffer, Workspace};
 
 /// Kernels may assume this alignment of every buffer, and that its size is a multiple of it.
 pub const ALIGNMENT: usize = 16;

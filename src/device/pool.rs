@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::quota::{Limit, Quota};
 use super::{ALIGNMENT, DeviceError, DeviceResult};
 
 /// Blocks start on the boundary that CUDA's own allocator keeps, at which copies are fastest.
@@ -22,36 +22,7 @@ pub trait Regions: Send + Sync {
     unsafe fn release(&self, address: u64);
 
     /// The most bytes that the pool may hold now.
-    fn cap(&self) -> usize;
-
-    /// What to call the cap in an error.
-    fn cap_name(&self) -> &'static str;
-}
-
-/// One sort's share of a pool.
-pub struct Quota {
-    option: &'static str,
-    limit: usize,
-    used: AtomicUsize,
-}
-
-impl Quota {
-    pub fn new(option: &'static str, limit: Option<usize>) -> Arc<Self> {
-        let limit = limit.unwrap_or(usize::MAX);
-        Arc::new(Self { option, limit, used: AtomicUsize::new(0) })
-    }
-
-    fn charge(&self, bytes: usize) -> DeviceResult<()> {
-        let within = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= self.limit);
-        match self.used.fetch_update(Relaxed, Relaxed, within) {
-            Ok(_) => Ok(()),
-            Err(_) => Err(exceeded(self.option, self.limit)),
-        }
-    }
-}
-
-fn exceeded(limit: &str, bytes: usize) -> DeviceError {
-    DeviceError::OutOfMemory(format!("{limit} ({bytes} bytes)"))
+    fn cap(&self) -> Limit;
 }
 
 /// The regions of a pool and the gaps in them. Gaps merge within a region, never across two.
@@ -60,6 +31,8 @@ struct FreeList {
     regions: BTreeMap<u64, usize>,
     gaps: BTreeMap<u64, usize>,
     gaps_by_size: BTreeSet<(usize, u64)>,
+    /// The regions that have held no block since the last sweep.
+    idle: BTreeSet<u64>,
     /// Bytes of the regions, and of those that are being acquired.
     reserved: usize,
     used: usize,
@@ -69,6 +42,8 @@ impl FreeList {
     fn take(&mut self, bytes: usize) -> Option<u64> {
         let &(size, address) = self.gaps_by_size.range((bytes, 0)..).next()?;
         self.remove_gap(address);
+        // The one gap of an idle region starts where it does.
+        self.idle.remove(&address);
         self.insert_gap(address + bytes as u64, size - bytes);
         Some(address)
     }
@@ -88,13 +63,24 @@ impl FreeList {
         self.insert_gap(address, bytes);
     }
 
-    fn remove_empty_regions(&mut self) -> Vec<u64> {
-        let empty: Vec<_> = self.regions.extract_if(.., |start, size| self.gaps.get(start) == Some(size)).collect();
-        for &(address, size) in &empty {
-            self.remove_gap(address);
-            self.reserved -= size;
+    fn empty_regions(&self) -> BTreeSet<u64> {
+        let empty = self.regions.iter().filter(|(start, size)| self.gaps.get(start) == Some(size));
+        empty.map(|(&start, _)| start).collect()
+    }
+
+    /// Removes those of the `empty` regions that leave at least `keep` bytes, and returns them.
+    fn remove_regions(&mut self, empty: BTreeSet<u64>, keep: usize) -> Vec<u64> {
+        let mut removed = Vec::new();
+        let by_size: BTreeSet<_> = empty.into_iter().map(|start| (self.regions[&start], start)).collect();
+        for (size, start) in by_size.into_iter().rev() {
+            if self.reserved - size >= keep || size > keep {
+                self.regions.remove(&start);
+                self.idle.remove(&start);
+                self.reserved -= self.remove_gap(start);
+                removed.push(start);
+            }
         }
-        empty.into_iter().map(|(address, _)| address).collect()
+        removed
     }
 
     fn insert_gap(&mut self, address: u64, size: usize) {
@@ -127,19 +113,21 @@ impl Pool {
     pub fn allocate(self: &Arc<Self>, bytes: usize, quota: &Arc<Quota>) -> DeviceResult<Block> {
         let alignment = self.min_region.map_or(ALIGNMENT, |_| BLOCK_ALIGNMENT);
         let bytes = bytes.max(1).next_multiple_of(alignment);
-        quota.charge(bytes)?;
-        let address = self.find(bytes).inspect_err(|_| {
-            quota.used.fetch_sub(bytes, Relaxed);
-        })?;
+        let cap = self.cap();
+        quota.charge(bytes, cap)?;
+        let address = self.find(bytes, cap).inspect_err(|_| quota.refund(bytes))?;
         Ok(Block { address, bytes, pool: Arc::clone(self), quota: Arc::clone(quota) })
     }
 
-    fn find(&self, bytes: usize) -> DeviceResult<u64> {
-        let cap = self.regions.cap();
+    pub fn cap(&self) -> Limit {
+        self.regions.cap()
+    }
+
+    fn find(&self, bytes: usize, cap: Limit) -> DeviceResult<u64> {
         {
             let mut free = self.free.lock();
-            if free.used + bytes > cap {
-                return Err(exceeded(self.regions.cap_name(), cap));
+            if free.used + bytes > cap.bytes {
+                return Err(cap.exceeded());
             }
             if let Some(address) = free.take(bytes) {
                 free.used += bytes;
@@ -157,10 +145,10 @@ impl Pool {
     }
 
     /// Acquires without the lock, so that threads fault in and pin their regions side by side.
-    fn grow(&self, bytes: usize, region: usize, cap: usize) -> DeviceResult<u64> {
+    fn grow(&self, bytes: usize, region: usize, cap: Limit) -> DeviceResult<u64> {
         let mut free = self.free.lock();
-        if free.reserved + region > cap {
-            return Err(exceeded(self.regions.cap_name(), cap));
+        if free.reserved + region > cap.bytes {
+            return Err(cap.exceeded());
         }
         free.reserved += region;
         drop(free);
@@ -181,8 +169,21 @@ impl Pool {
 
     /// Gives back every region that holds no block.
     fn trim(&self) {
-        let empty = self.free.lock().remove_empty_regions();
-        for address in empty {
+        self.release(|free| free.remove_regions(free.empty_regions(), 0));
+    }
+
+    /// Gives back the regions that have been empty since the last call, but for about `keep` bytes.
+    pub fn sweep(&self, keep: usize) {
+        self.release(|free| {
+            let removed = free.remove_regions(free.idle.clone(), keep);
+            free.idle = free.empty_regions();
+            removed
+        });
+    }
+
+    fn release(&self, remove: impl FnOnce(&mut FreeList) -> Vec<u64>) {
+        let removed = remove(&mut self.free.lock());
+        for address in removed {
             // SAFETY: the region has no block, and left the free list so that it gets none.
             unsafe { self.regions.release(address) };
         }
@@ -204,15 +205,13 @@ impl Block {
 
     /// Whether a quarter of both the pool and the quota is still free.
     pub fn leaves_headroom(&self) -> bool {
-        let roomy = |used: usize, limit: usize| used <= limit - limit / 4;
-        roomy(self.pool.free.lock().used, self.pool.regions.cap())
-            && roomy(self.quota.used.load(Relaxed), self.quota.limit)
+        let roomy = |(used, limit): (usize, usize)| used <= limit - limit / 4;
+        roomy((self.pool.free.lock().used, self.pool.cap().bytes)) && roomy(self.quota.used_and_allowed())
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        self.quota.used.fetch_sub(self.bytes, Relaxed);
         let mut free = self.pool.free.lock();
         free.used -= self.bytes;
         free.put(self.address, self.bytes);
@@ -220,14 +219,19 @@ impl Drop for Block {
         if self.pool.min_region.is_none() {
             self.pool.trim();
         }
+        // Only now can whoever waits for the quota find the memory.
+        self.quota.refund(self.bytes);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
     use rand::prelude::*;
 
     use super::*;
+    use crate::device::quota::Claim;
 
     const REGION: usize = PAGE_BYTES;
 
@@ -244,13 +248,17 @@ mod tests {
 
         unsafe fn release(&self, _address: u64) {}
 
-        fn cap(&self) -> usize {
-            self.cap
+        fn cap(&self) -> Limit {
+            Limit { name: "the cap", bytes: self.cap }
         }
+    }
 
-        fn cap_name(&self) -> &'static str {
-            "the cap"
-        }
+    fn quota(bytes: usize) -> Arc<Quota> {
+        Quota::new(bytes, Limit { name: "quota", bytes }, Claim::None)
+    }
+
+    fn exceeded(name: &'static str, bytes: usize) -> DeviceError {
+        Limit { name, bytes }.exceeded()
     }
 
     fn pool(cap: usize) -> Arc<Pool> {
@@ -259,7 +267,7 @@ mod tests {
 
     #[test]
     fn blocks_never_overlap_or_span_regions_and_all_come_back() {
-        let (pool, quota) = (pool(usize::MAX), Quota::new("quota", None));
+        let (pool, quota) = (pool(usize::MAX), quota(usize::MAX));
         let mut random = StdRng::seed_from_u64(1);
         let mut live: Vec<Block> = Vec::new();
         for _ in 0..2000 {
@@ -276,24 +284,41 @@ mod tests {
         live.clear();
         pool.trim();
         let free = pool.free.lock();
-        assert_eq!((free.used, free.reserved, free.gaps.len(), quota.used.load(Relaxed)), (0, 0, 0, 0));
+        assert_eq!((free.used, free.reserved, free.gaps.len(), quota.used_and_allowed().0), (0, 0, 0, 0));
     }
 
     #[test]
     fn idle_regions_make_way_for_a_larger_block() {
-        let (pool, quota) = (pool(2 * REGION), Quota::new("quota", None));
+        let (pool, quota) = (pool(2 * REGION), quota(usize::MAX));
         drop([pool.allocate(REGION, &quota).unwrap(), pool.allocate(REGION, &quota).unwrap()]);
         let whole = pool.allocate(2 * REGION, &quota).unwrap();
         assert_eq!(pool.allocate(1, &quota).err(), Some(exceeded("the cap", 2 * REGION)));
-        assert_eq!(quota.used.load(Relaxed), whole.bytes);
+        assert_eq!(quota.used_and_allowed().0, whole.bytes);
+    }
+
+    #[test]
+    fn sweeps_free_what_lay_idle_between_them_down_to_a_floor() {
+        let (pool, quota) = (pool(usize::MAX), quota(usize::MAX));
+        let allocate = |regions: usize| pool.allocate(regions * REGION, &quota).unwrap();
+        let regions_after_sweep = || {
+            pool.sweep(REGION);
+            pool.free.lock().reserved / REGION
+        };
+        drop([allocate(1), allocate(1), allocate(4), allocate(8)]);
+        assert_eq!(regions_after_sweep(), 14);
+        drop(allocate(4));
+        assert_eq!(regions_after_sweep(), 4);
+        assert_eq!(regions_after_sweep(), 0);
+        drop([allocate(1), allocate(1)]);
+        assert_eq!([regions_after_sweep(), regions_after_sweep(), regions_after_sweep()], [2, 1, 1]);
     }
 
     #[test]
     fn a_quota_limits_only_its_own_blocks() {
-        let (pool, small) = (pool(usize::MAX), Quota::new("quota", Some(1024)));
+        let (pool, small) = (pool(usize::MAX), quota(1024));
         let held = pool.allocate(1024, &small).unwrap();
         assert!(!held.leaves_headroom());
         assert_eq!(pool.allocate(1, &small).err(), Some(exceeded("quota", 1024)));
-        assert!(pool.allocate(4096, &Quota::new("other", None)).unwrap().leaves_headroom());
+        assert!(pool.allocate(4096, &quota(usize::MAX)).unwrap().leaves_headroom());
     }
 }

@@ -9,7 +9,8 @@ use super::{ALIGNMENT, DeviceBuffer, DeviceError, DevicePtr, DeviceResult, HostB
 
 /// Small enough to be still in the CPU's cache when the GPU reads it, and large enough to hide the
 /// cost of starting a copy.
-const SLAB_BYTES: usize = 1 << 20;
+const MAX_SLAB_BYTES: usize = 1 << 20;
+const MIN_SLAB_BYTES: usize = 4 << 10;
 
 struct Slab {
     /// Declared first, so that its drop waits for the copy before the memory is released.
@@ -18,8 +19,8 @@ struct Slab {
 }
 
 impl Slab {
-    fn new(workspace: &Arc<Workspace>) -> DeviceResult<Self> {
-        Ok(Self { stream: Stream::new(workspace)?, memory: workspace.allocate_host(SLAB_BYTES)? })
+    fn new(workspace: &Arc<Workspace>, bytes: usize) -> DeviceResult<Self> {
+        Ok(Self { stream: Stream::new(workspace)?, memory: workspace.allocate_host(bytes)? })
     }
 }
 
@@ -31,8 +32,10 @@ pub struct Stager {
 }
 
 impl Stager {
-    pub fn new(workspace: &Arc<Workspace>) -> DeviceResult<Self> {
-        Ok(Self { filling: Slab::new(workspace)?, copying: Slab::new(workspace)? })
+    /// For uploads of about `bytes` each. It pins no more than that, or than 2 MiB.
+    pub fn new(workspace: &Arc<Workspace>, bytes: usize) -> DeviceResult<Self> {
+        let slab_bytes = (bytes / 2).clamp(MIN_SLAB_BYTES, MAX_SLAB_BYTES) / MIN_SLAB_BYTES * MIN_SLAB_BYTES;
+        Ok(Self { filling: Slab::new(workspace, slab_bytes)?, copying: Slab::new(workspace, slab_bytes)? })
     }
 
     /// Fills `target` from its start with what `write` appends. The last bytes may be still on
@@ -49,7 +52,7 @@ impl Stager {
     }
 
     /// Waits until everything has arrived.
-    pub fn finish(self) -> DeviceResult<()> {
+    pub fn flush(&self) -> DeviceResult<()> {
         self.copying.stream.synchronize()
     }
 }
@@ -98,11 +101,12 @@ impl Writer<'_> {
 
     /// The next bytes of the slab: at least one, and at most `wanted`.
     fn claim(&mut self, wanted: usize) -> DeviceResult<&mut [u8]> {
-        if self.staged == SLAB_BYTES {
+        let slab_bytes = self.stager.filling.memory.len();
+        if self.staged == slab_bytes {
             self.send()?;
         }
         let start = self.staged;
-        self.staged = SLAB_BYTES.min(start + wanted);
+        self.staged = slab_bytes.min(start + wanted);
         Ok(&mut self.stager.filling.memory[start..self.staged])
     }
 

@@ -71,7 +71,7 @@ impl Stream {
 
     pub fn synchronize(&self) -> DeviceResult<()> {
         self.wait()?;
-        self.workspace.check_cancelled()
+        self.workspace.tenant.check_cancelled()
     }
 
     /// Room for `count` values of `T`, with undefined contents.

@@ -1,20 +1,13 @@
-//! One sort's memory on the device.
+//! The device memory of one pass through the GPU.
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::pool::{Block, Quota};
-use super::{DeviceError, DevicePtr, DeviceResult, Gpu, HostBuffer};
-
-/// One sort's share of the process-wide pools. `None` leaves only the pool's cap.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct MemoryLimits {
-    pub device: Option<usize>,
-    pub pinned: Option<usize>,
-}
+use super::pool::Block;
+use super::quota::Quota;
+use super::{DevicePtr, DeviceResult, Gpu, HostBuffer, Tenant};
 
 #[derive(Default)]
 struct Activity {
@@ -29,21 +22,14 @@ struct Activity {
 /// workspace is dropped. Every stream holds the workspace, and synchronizes when dropped itself.
 pub struct Workspace {
     pub(super) gpu: &'static Gpu,
+    pub(super) tenant: Arc<Tenant>,
     device_quota: Arc<Quota>,
-    pinned_quota: Arc<Quota>,
     activity: Mutex<Activity>,
-    cancelled: AtomicBool,
 }
 
 impl Workspace {
-    pub fn new(gpu: &'static Gpu, limits: MemoryLimits) -> Arc<Self> {
-        Arc::new(Self {
-            gpu,
-            device_quota: Quota::new("gpu_sort.device_memory_limit", limits.device),
-            pinned_quota: Quota::new("gpu_sort.pinned_memory_limit", limits.pinned),
-            activity: Mutex::default(),
-            cancelled: AtomicBool::new(false),
-        })
+    pub(super) fn new(tenant: &Arc<Tenant>, device_quota: Arc<Quota>) -> Arc<Self> {
+        Arc::new(Self { gpu: tenant.gpu, tenant: Arc::clone(tenant), device_quota, activity: Mutex::default() })
     }
 
     /// The contents are undefined.
@@ -58,16 +44,7 @@ impl Workspace {
     }
 
     pub fn allocate_host(&self, bytes: usize) -> DeviceResult<HostBuffer> {
-        HostBuffer::new(self.gpu.pinned_pool.allocate(bytes, &self.pinned_quota), bytes)
-    }
-
-    /// Makes every later wait on one of this workspace's streams fail.
-    pub fn cancel(&self) {
-        self.cancelled.store(true, Relaxed);
-    }
-
-    pub(super) fn check_cancelled(&self) -> DeviceResult<()> {
-        if self.cancelled.load(Relaxed) { Err(DeviceError::Cancelled) } else { Ok(()) }
+        HostBuffer::new(self.gpu.pinned_pool.allocate(bytes, &self.tenant.pinned_quota), bytes)
     }
 
     pub(super) fn stream_opened(&self) {

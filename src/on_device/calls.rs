@@ -3,7 +3,7 @@
 use super::bindings::DeviceStream;
 use super::{Algorithm, Error};
 use crate::algorithm::{self, BITONIC_MAX_KEYS, KeyEncoding, MAX_ROWS, Pairs, Records};
-use crate::device::{DeviceChoice, DeviceResult, Gpu, MemoryLimits, Stream, Workspace};
+use crate::device::{DeviceChoice, DeviceResult, Gpu, MemoryLimits, Stream, Tenant};
 
 fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::InvalidArgument(complaint())) }
@@ -21,7 +21,7 @@ pub(super) struct Call(pub Stream);
 impl Call {
     pub fn on(stream: &impl DeviceStream) -> Result<Self, Error> {
         let (ordinal, handle) = stream.in_primary_context()?;
-        let workspace = Workspace::new(Gpu::open(DeviceChoice::Ordinal(ordinal))?, MemoryLimits::default());
+        let workspace = Tenant::new(Gpu::open(DeviceChoice::Ordinal(ordinal))?, MemoryLimits::default()).workspace();
         // SAFETY: the stream is of that device's primary context, as the workspace is, and each
         // public function drops its call while it still borrows the stream.
         Ok(Self(unsafe { Stream::borrowed(&workspace, handle) }))

@@ -10,6 +10,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use super::GpuSortOptions;
 use super::stock::StockSort;
 use crate::device::Gpu;
+use crate::sort::Load;
 
 // Times are in nanoseconds.
 const CPU_PER_ROW: f64 = 15.0;
@@ -34,13 +35,6 @@ const MAX_UNDECIDED_ROWS_OVER_LIMIT: usize = 4 << 20;
 
 /// What a warm GPU would have saved the sorts that found it cold.
 static MISSED_SAVINGS: AtomicU64 = AtomicU64::new(0);
-
-/// An amount of input.
-#[derive(Clone, Copy, Default)]
-pub struct Load {
-    pub rows: usize,
-    pub bytes: usize,
-}
 
 pub enum Verdict {
     Device,
@@ -85,6 +79,11 @@ impl<'a> CostModel<'a> {
             false if self.limit.is_some_and(is_hoarding) => Verdict::Cpu,
             false => Verdict::NotYet,
         }
+    }
+
+    /// For `load` as one of many parts of an input.
+    pub(super) fn pays_when_warm(&self, load: Load) -> bool {
+        self.options.min_rows.map_or_else(|| self.savings(load) > 0.0, |least| load.rows >= least)
     }
 
     /// Says why `load` stays on the CPU. Once such sorts have missed as much as it costs to start

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::format::{MetricCategory, MetricType};
 use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, Time,
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, SpillMetrics, Time,
 };
 use parking_lot::Mutex;
 
@@ -28,6 +28,7 @@ impl NodeMetrics {
 /// The metrics of one partition.
 pub struct RunMetrics {
     node: Arc<NodeMetrics>,
+    partition: usize,
     pub baseline: BaselineMetrics,
     /// Input rows that the device sorted.
     pub gpu_rows: Count,
@@ -50,6 +51,7 @@ impl RunMetrics {
         let bytes = |name| builder().with_category(MetricCategory::Bytes).counter(name, partition);
         Self {
             node: Arc::clone(node),
+            partition,
             baseline: BaselineMetrics::new(&node.set, partition),
             gpu_rows: rows("gpu_rows"),
             cpu_rows: rows("cpu_rows"),
@@ -59,6 +61,12 @@ impl RunMetrics {
             sort_time: builder().subset_time("sort_time", partition),
             download_time: builder().subset_time("download_time", partition),
         }
+    }
+
+    /// The metrics that only a sort in parts has. The count is of the runs that the input became.
+    pub fn out_of_core(&self) -> (SpillMetrics, Count) {
+        let sorted_runs = MetricBuilder::new(&self.node.set).counter("sorted_runs", self.partition);
+        (SpillMetrics::new(&self.node.set, self.partition), sorted_runs)
     }
 
     pub fn record_cpu_reason(&self, reason: String) {

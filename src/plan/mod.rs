@@ -5,7 +5,12 @@ mod codec;
 mod cost;
 mod cutoff;
 mod exec;
+mod external;
+mod in_core;
 mod input;
+mod kept;
+mod keys;
+mod memory;
 mod metrics;
 mod options;
 mod output;
@@ -13,23 +18,36 @@ mod replay;
 mod rule;
 mod run;
 mod stock;
+#[cfg(all(test, feature = "emulator"))]
+mod tests;
 mod upload;
 mod workers;
 
 use std::any::Any;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionStateBuilder;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 
 #[cfg(feature = "proto")]
 pub use self::codec::GpuSortCodec;
-pub(crate) use self::cost::{CostModel, Load, Verdict};
+pub(crate) use self::cost::{CostModel, Verdict};
 pub use self::exec::GpuSortExec;
 pub use self::options::GpuSortOptions;
 pub use self::rule::GpuSortRule;
-pub(crate) use self::workers::threads_per_sort;
+use self::workers::Stop;
 use crate::device::{DeviceChoice, Gpu};
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+/// The output of an in-core sort, as it comes down.
+type Chunks = BoxStream<'static, Result<Vec<RecordBatch>, Stop>>;
+
+fn batches_of(batches: Vec<RecordBatch>) -> Batches {
+    stream::iter(batches).map(Ok).boxed()
+}
 
 /// Switches the GPU sort on for a session.
 pub trait GpuSortSessionExt: sealed::Sealed {

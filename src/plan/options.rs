@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::{Result, config_datafusion_err, config_err};
 
-use crate::device::{DeviceChoice, DeviceResult, Gpu, MemoryLimits, Workspace};
+use crate::device::{DeviceChoice, DeviceResult, Gpu, MemoryLimits, Tenant};
 
 /// The `gpu_sort.*` options, which `SET` changes and `SHOW` lists.
 ///
@@ -56,9 +56,9 @@ impl GpuSortOptions {
     }
 
     /// Blocks if the device is cold.
-    pub(crate) fn open_workspace(&self) -> DeviceResult<Arc<Workspace>> {
+    pub(crate) fn open_tenant(&self) -> DeviceResult<Arc<Tenant>> {
         let limits = MemoryLimits { device: self.device_memory_limit, pinned: self.pinned_memory_limit };
-        Ok(Workspace::new(Gpu::open(self.device)?, limits))
+        Ok(Tenant::new(Gpu::open(self.device)?, limits))
     }
 }
 

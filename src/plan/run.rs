@@ -1,59 +1,73 @@
-//! One execution of one output partition: on the device if it can be, or else by the stock nodes.
+//! One execution of one output partition: in core if it can be, else out of core, else by the stock nodes.
 //!
-//! Until the first chunk of output is on the host, any trouble with the device replays the input
-//! into the stock nodes. After that, it is an error.
+//! Whichever way gives up hands all rows that it has not emitted to the next. Only an in-core sort
+//! that has emitted rows cannot, and ends with an error.
 
 use std::mem;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::runtime::Handle;
 
-use super::GpuSortOptions;
 use super::cost::{CostModel, Verdict};
-use super::input::{Group, Input};
+use super::external::External;
+use super::input::Input;
+use super::kept::Kept;
+use super::keys::Keys;
+use super::memory::Account;
 use super::metrics::{NodeMetrics, RunMetrics};
-use super::output::download;
+use super::replay::{ReplayExec, Taken};
 use super::stock::StockSort;
-use super::upload::Upload;
 use super::workers::{Stop, blocking, threads_per_sort};
-use crate::device::{DeviceError, Gpu, Workspace};
-use crate::sort::SortError;
+use super::{Batches, Chunks, GpuSortOptions, batches_of, in_core};
+use crate::device::{Gpu, Tenant};
+use crate::sort::Delivery;
 
-/// Under a limit, the input is cut down to it whenever it has grown to this many times the limit,
-/// so that rows which are uploaded again are a small share...
-const LIMIT_MULTIPLE: usize = 4;
-/// ...and to this many batches, which hide the fixed cost of a sort...
-const MIN_BATCHES_TO_REDUCE: usize = 128;
-/// ...or sooner, if the rows are wide and hold this much memory.
-const MAX_MEMORY_TO_REDUCE: usize = 256 << 20;
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
-type Chunks = BoxStream<'static, Result<Vec<RecordBatch>, Stop>>;
-
+#[derive(Clone)]
 pub struct Run {
-    stock: StockSort,
+    pub stock: StockSort,
     partition: usize,
-    context: Arc<TaskContext>,
-    options: GpuSortOptions,
-    threads: usize,
-    metrics: Arc<RunMetrics>,
+    pub context: Arc<TaskContext>,
+    pub options: GpuSortOptions,
+    pub threads: usize,
+    pub account: Arc<Account>,
+    pub metrics: Arc<RunMetrics>,
 }
 
-/// Stops the work that is still running when nobody waits for it any more.
-struct CancelOnDrop(Arc<Workspace>);
+/// A run that has chosen the device. Dropping it stops the work that is still going on there.
+pub struct OnDevice {
+    run: Run,
+    pub tenant: Arc<Tenant>,
+    pub keys: Arc<Keys>,
+}
 
-impl Drop for CancelOnDrop {
+impl Deref for OnDevice {
+    type Target = Run;
+
+    fn deref(&self) -> &Run {
+        &self.run
+    }
+}
+
+impl Drop for OnDevice {
     fn drop(&mut self) {
-        self.0.cancel();
+        self.tenant.cancel();
+    }
+}
+
+/// Empties the account when the stream ends or is dropped, without waiting for its tasks.
+struct CloseOnDrop(Arc<Account>);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
     }
 }
 
@@ -64,70 +78,57 @@ impl Run {
         context: Arc<TaskContext>,
         metrics: &Arc<NodeMetrics>,
     ) -> Result<SendableRecordBatchStream> {
-        let schema = stock.top().schema();
-        let threads = threads_per_sort(stock.top().output_partitioning().partition_count());
-        let input = Input::open(&stock, partition, threads, &context)?;
+        let (schema, side_by_side) = (stock.top().schema(), stock.top().output_partitioning().partition_count());
+        let account = Account::open(&context, partition, side_by_side);
+        let input = Input::open(&stock, partition, &account, &context)?;
         let metrics = Arc::new(RunMetrics::new(metrics, partition));
         let options = GpuSortOptions::of(context.session_config().options());
-        let run = Self { stock, partition, context, options, threads, metrics: Arc::clone(&metrics) };
+        let (threads, closer) = (threads_per_sort(side_by_side), CloseOnDrop(Arc::clone(&account)));
+        let run = Self { stock, partition, context, options, threads, account, metrics: Arc::clone(&metrics) };
 
-        let mut batches = run.sort(input).try_flatten_stream().boxed();
-        let recorded = stream::poll_fn(move |cx| metrics.baseline.record_poll(batches.poll_next_unpin(cx)));
+        let mut running = Some((run.sort(input).try_flatten_stream().boxed(), closer));
+        let recorded = stream::poll_fn(move |cx| {
+            let poll = running.as_mut().map_or(None.into(), |(batches, _)| batches.poll_next_unpin(cx));
+            // A consumer may keep a finished stream for long.
+            running.take_if(|_| matches!(poll, std::task::Poll::Ready(None | Some(Err(_)))));
+            metrics.baseline.record_poll(poll)
+        });
         Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(schema, recorded))))
     }
 
+    pub fn delivery(&self) -> Delivery {
+        Delivery::new(self.context.session_config().batch_size(), self.stock.fetch())
+    }
+
+    pub fn can_spill(&self) -> bool {
+        self.context.runtime_env().disk_manager.tmp_files_enabled()
+    }
+
     async fn sort(self, mut input: Input) -> Result<Batches> {
-        let reason = match self.sort_on_device(&mut input).await {
-            Ok((chunks, workspace)) => return Ok(self.emit(chunks, input, workspace)),
-            Err(stop) => self.reason_for_cpu(stop)?,
+        let mut kept = Kept::new(&self.account, self.threads, input.group_bytes);
+        let (run, too_large) = match self.choose_device(&mut input, &mut kept).await {
+            Ok(chosen) => chosen,
+            Err(stop) => return self.sort_on_cpu(stop, input, Taken::Groups(kept.groups), 0),
         };
-        log::debug!("the sort by [{}] runs on the CPU: {reason}", self.stock.sort.expr());
-        self.metrics.record_cpu_reason(reason);
-        let replay = input.into_replay(self.metrics.cpu_rows.clone());
-        Ok(self.stock.plan_over(replay)?.execute(self.partition, self.context)?.boxed())
-    }
-
-    fn reason_for_cpu(&self, stop: Stop) -> Result<String> {
-        match stop {
-            Stop::Unprofitable(reason) => Ok(reason),
-            Stop::Unable(error) if self.options.fallback => {
-                if matches!(error, SortError::Device(DeviceError::Fault(_))) {
-                    log::warn!("a sort moves to the CPU: {error}");
-                }
-                Ok(error.to_string())
-            }
-            Stop::PoolExhausted(_) if self.options.fallback => {
-                Ok("the input does not fit in DataFusion's memory pool".into())
-            }
-            stop => Err(stop.into()),
+        let too_large = match too_large {
+            Some(stop) => stop,
+            None => match in_core::sort(&run, &mut input, &mut kept).await {
+                Ok(chunks) => return Ok(run.emit_in_core(chunks, input.rows_read, kept)),
+                Err(stop) => stop,
+            },
+        };
+        let mut external = match External::take_over(&run, too_large, &mut kept) {
+            Ok(external) => external,
+            Err(stop) => return self.sort_on_cpu(stop, input, Taken::Groups(kept.groups), 0),
+        };
+        match external.read(&run, &mut input).await {
+            Ok(()) => Ok(run.emit_merged(external, input)),
+            Err(stop) => self.sort_on_cpu(stop, input, Taken::Mixed(external.into_unsorted()), 0),
         }
     }
 
-    /// Returns once the first chunk has arrived.
-    async fn sort_on_device(&self, input: &mut Input) -> Result<(Chunks, CancelOnDrop), Stop> {
-        let backlog = self.read_until_profitable(input).await?;
-        let workspace = CancelOnDrop(self.open_workspace().await?);
-
-        let mut upload = self.start_upload(&workspace.0, backlog)?;
-        while let Some(group) = input.next().await? {
-            upload.push(group)?;
-            if self.should_reduce(input) {
-                let survivors = self.first_rows(upload).await?;
-                upload = self.start_upload(&workspace.0, vec![input.reduce_to(survivors)?])?;
-            }
-        }
-        if input.kept_load().rows == 0 {
-            return Ok((stream::empty().boxed(), workspace));
-        }
-
-        let sorted = upload.sort(self.batch_rows(), self.stock.fetch()).await?;
-        let mut chunks = download(sorted, self.stock.projectors()?, self.threads, Arc::clone(&self.metrics));
-        let _timer = self.metrics.download_time.timer();
-        let first = chunks.try_next().await?;
-        Ok((stream::iter(first.map(Ok)).chain(chunks).boxed(), workspace))
-    }
-
-    async fn read_until_profitable(&self, input: &mut Input) -> Result<Vec<Group>, Stop> {
+    /// Reads until the device is the better choice. If the pool ran out on the way, that comes with it.
+    async fn choose_device(&self, input: &mut Input, kept: &mut Kept) -> Result<(OnDevice, Option<Stop>), Stop> {
         if Handle::try_current().is_err() {
             return Err(Stop::Unprofitable("the query does not run on a tokio runtime".into()));
         }
@@ -137,59 +138,80 @@ impl Run {
             return Err(unavailable.into());
         }
         let cost = CostModel::of_plan(&self.options, &self.stock);
-        let mut backlog = Vec::new();
-        loop {
-            match cost.verdict(input.kept_load()) {
-                Verdict::Device => return Ok(backlog),
-                Verdict::NotYet => {
-                    if let Some(group) = input.next().await? {
-                        backlog.push(group);
-                        continue;
-                    }
+        let too_large = loop {
+            let group = match cost.verdict(kept.load) {
+                Verdict::Device => break None,
+                Verdict::NotYet => input.next().await?,
+                Verdict::Cpu => None,
+            };
+            let group = group.ok_or_else(|| Stop::Unprofitable(cost.decline(kept.load)))?;
+            if let Err(exhausted) = kept.push(group) {
+                // Nothing tells how much is to come, so this pays for starting the GPU if a part does.
+                match cost.pays_when_warm(kept.load) {
+                    true => break Some(exhausted),
+                    false => return Err(Stop::Unprofitable(cost.decline(kept.load))),
                 }
-                Verdict::Cpu => {}
             }
-            return Err(Stop::Unprofitable(cost.decline(input.kept_load())));
-        }
-    }
+        };
 
-    async fn open_workspace(&self) -> Result<Arc<Workspace>, Stop> {
         let options = self.options.clone();
-        let open = move || Ok(options.open_workspace()?);
-        if Gpu::opened(self.options.device).is_some() { open() } else { blocking(open).await }
+        let open = move || Ok(options.open_tenant()?);
+        let tenant = if Gpu::opened(self.options.device).is_some() { open() } else { blocking(open).await }?;
+        Ok((OnDevice { run: self.clone(), tenant, keys: Arc::new(Keys::of(&self.stock)?) }, too_large))
     }
 
-    fn start_upload(&self, workspace: &Arc<Workspace>, groups: Vec<Group>) -> Result<Upload, Stop> {
-        let (schema, metrics) = (self.stock.input().schema(), Arc::clone(&self.metrics));
-        let mut upload = Upload::new(Arc::clone(workspace), schema, self.stock.keys(), self.threads, metrics)?;
-        groups.into_iter().try_for_each(|group| upload.push(group))?;
-        Ok(upload)
-    }
+    /// Has the stock nodes sort what was `taken` and what is unread, all of which follows the rows `emitted`.
+    fn sort_on_cpu(&self, stop: Stop, input: Input, taken: Taken, emitted: usize) -> Result<Batches> {
+        let reason = match stop {
+            Stop::Unprofitable(reason) => reason,
+            Stop::Unable(error) if self.options.fallback => error.to_string(),
+            Stop::PoolExhausted(_) if self.options.fallback => "DataFusion's memory pool has no room to sort in".into(),
+            stop => return Err(stop.into()),
+        };
+        log::debug!("the sort by [{}] runs on the CPU: {reason}", self.stock.sort.expr());
+        self.metrics.record_cpu_reason(reason);
+        // All of it goes at once, or one partition's backlog could starve another's sort.
+        self.account.close();
 
-    fn batch_rows(&self) -> usize {
-        self.context.session_config().batch_size()
+        let replay = ReplayExec::new(self.stock.input(), input, taken, &self.metrics.cpu_rows);
+        let mut plan = self.stock.plan_over(Arc::new(replay))?;
+        if let Some(limit) = self.stock.fetch().filter(|_| emitted > 0) {
+            let has_no_fetch = || DataFusionError::Internal(format!("{} takes no limit", plan.name()));
+            plan = plan.with_fetch(Some(limit - emitted)).ok_or_else(has_no_fetch)?;
+        }
+        Ok(plan.execute(self.partition, Arc::clone(&self.context))?.boxed())
     }
+}
 
-    fn should_reduce(&self, input: &Input) -> bool {
-        let rows = input.kept_load().rows;
-        let is_large = rows / MIN_BATCHES_TO_REDUCE >= self.batch_rows() || input.memory() >= MAX_MEMORY_TO_REDUCE;
-        self.stock.fetch().is_some_and(|limit| rows / LIMIT_MULTIPLE >= limit) && is_large
-    }
-
-    /// The rows of the upload that the limit admits, as they came in.
-    async fn first_rows(&self, upload: Upload) -> Result<Vec<RecordBatch>, Stop> {
-        let sorted = upload.sort(self.batch_rows(), self.stock.fetch()).await?;
-        let _timer = self.metrics.download_time.timer();
-        download(sorted, Vec::new(), self.threads, Arc::clone(&self.metrics)).try_concat().await
-    }
-
-    fn emit(self, chunks: Chunks, input: Input, workspace: CancelOnDrop) -> Batches {
-        self.metrics.gpu_rows.add(input.rows_read());
-        let (held_until_the_end, mut since) = ((input, workspace), Instant::now());
+impl OnDevice {
+    fn emit_in_core(self, chunks: Chunks, rows_read: usize, kept: Kept) -> Batches {
+        self.metrics.gpu_rows.add(rows_read);
+        let mut since = Instant::now();
         let timed = chunks.inspect(move |_| {
-            let _ = &held_until_the_end;
+            let _held_until_the_end = (&self, &kept);
             self.metrics.download_time.add_elapsed(mem::replace(&mut since, Instant::now()));
         });
-        timed.map_ok(|batches| stream::iter(batches).map(Ok)).err_into::<DataFusionError>().try_flatten().boxed()
+        timed.map_ok(batches_of).err_into::<DataFusionError>().try_flatten().boxed()
+    }
+
+    fn emit_merged(self, external: External, input: Input) -> Batches {
+        let step = async |state: Option<(Self, External, Input, usize, Instant)>| -> Result<_> {
+            let Some((run, mut external, input, emitted, since)) = state else { return Ok(None) };
+            let merged = external.next_merged().await;
+            run.metrics.download_time.add_elapsed(since);
+            Ok(match merged {
+                Ok(None) => None,
+                Ok(Some(batches)) => {
+                    let rows: usize = batches.iter().map(|batch| batch.num_rows()).sum();
+                    let ruled_out = run.stock.fetch().map_or(0, |limit| input.rows_read.saturating_sub(limit));
+                    run.metrics.gpu_rows.add(rows + if emitted == 0 { ruled_out } else { 0 });
+                    Some((batches_of(batches), Some((run, external, input, emitted + rows, Instant::now()))))
+                }
+                Err(stop) => {
+                    Some((run.sort_on_cpu(stop, input, Taken::Mixed(external.into_unsorted()), emitted)?, None))
+                }
+            })
+        };
+        stream::try_unfold(Some((self, external, input, 0, Instant::now())), step).try_flatten().boxed()
     }
 }

@@ -5,43 +5,45 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
-use super::cost::Load;
 use super::input::Group;
+use super::keys::Keys;
 use super::metrics::RunMetrics;
-use super::workers::{Stop, blocking};
-use crate::device::{Stager, Workspace};
-use crate::sort::{Columns, DeviceSort, GROUP_BYTES, Position, SortKey, SortedRows};
+use super::workers::{Stop, on_device};
+use crate::device::{Stager, Tenant};
+use crate::sort::{Delivery, DeviceSort, GROUP_BYTES, Position, Rows, SortedRows};
 
 /// What one thread stages in one go.
-type Job = (Position, Vec<RecordBatch>);
+enum Job {
+    Group(Arc<Group>),
+    /// Of a group that ends in a huge batch, so that all threads share the work.
+    Slice(Position, Vec<RecordBatch>),
+}
 
 #[derive(Default)]
 struct Queue {
     jobs: VecDeque<Job>,
     workers: usize,
-    /// Left by workers that ran out of jobs, possibly with a copy in flight.
+    /// Left by workers that ran out of jobs, with no copy in flight.
     stagers: Vec<Stager>,
 }
 
 struct Shared {
     sort: DeviceSort,
-    /// The keys that are not plain columns.
-    computed: Vec<Arc<dyn PhysicalExpr>>,
+    keys: Arc<Keys>,
+    group_bytes: usize,
     queue: Mutex<Queue>,
     metrics: Arc<RunMetrics>,
 }
 
 /// The upload of one device sort. The queue has no bound, since the batches are kept anyway.
 pub struct Upload {
+    tenant: Arc<Tenant>,
     shared: Arc<Shared>,
     workers: FuturesUnordered<BoxFuture<'static, Result<(), Stop>>>,
     max_workers: usize,
@@ -50,31 +52,25 @@ pub struct Upload {
 
 impl Upload {
     pub fn new(
-        workspace: Arc<Workspace>,
-        schema: SchemaRef,
-        keys: &[PhysicalSortExpr],
+        tenant: &Arc<Tenant>,
+        keys: &Arc<Keys>,
         max_workers: usize,
-        metrics: Arc<RunMetrics>,
+        group_bytes: usize,
+        metrics: &Arc<RunMetrics>,
     ) -> Result<Self, Stop> {
-        let mut computed = Vec::new();
-        let keys = keys.iter().map(|key| {
-            let column = key.expr.downcast_ref::<Column>().map_or_else(
-                || {
-                    computed.push(Arc::clone(&key.expr));
-                    schema.fields().len() + computed.len() - 1
-                },
-                Column::index,
-            );
-            Ok(SortKey { column, data_type: key.expr.data_type(&schema)?, options: key.options })
-        });
-        let keys = keys.collect::<Result<Vec<_>>>()?;
-        let sort = DeviceSort::new(workspace, schema, &keys)?;
-        let shared = Arc::new(Shared { sort, computed, queue: Mutex::default(), metrics });
-        Ok(Self { shared, workers: FuturesUnordered::new(), max_workers, started: Instant::now() })
+        let sort = DeviceSort::new(tenant.open_ended_workspace(), Arc::clone(&keys.input_schema), &keys.columns)?;
+        let (tenant, keys, metrics) = (Arc::clone(tenant), Arc::clone(keys), Arc::clone(metrics));
+        let shared = Arc::new(Shared { sort, keys, group_bytes, queue: Mutex::default(), metrics });
+        Ok(Self { tenant, shared, workers: FuturesUnordered::new(), max_workers, started: Instant::now() })
+    }
+
+    /// Whether the sorted rows will still point into the input's arrays.
+    pub fn keeps_input(&self) -> bool {
+        self.shared.sort.keeps_input()
     }
 
     /// Never waits. Fails if a worker has.
-    pub fn push(&mut self, group: Group) -> Result<(), Stop> {
+    pub fn push(&mut self, group: Arc<Group>) -> Result<(), Stop> {
         for job in split(group) {
             let mut queue = self.shared.queue.lock();
             queue.jobs.push_back(job);
@@ -82,7 +78,7 @@ impl Upload {
                 queue.workers += 1;
                 drop(queue);
                 let shared = Arc::clone(&self.shared);
-                self.workers.push(blocking(move || shared.work()).boxed());
+                self.workers.push(on_device(&self.tenant, move || shared.work()).boxed());
             }
         }
         while let Some(Some(finished)) = self.workers.next().now_or_never() {
@@ -92,17 +88,22 @@ impl Upload {
     }
 
     /// Waits until every group has been staged, and sorts them.
-    pub async fn sort(mut self, batch_rows: usize, limit: Option<usize>) -> Result<SortedRows, Stop> {
+    pub async fn sort(&mut self, delivery: Delivery) -> Result<SortedRows, Stop> {
         while self.workers.try_next().await?.is_some() {}
         self.shared.metrics.upload_time.add_elapsed(self.started);
-        let shared = self.shared;
-        blocking(move || {
+        let shared = Arc::clone(&self.shared);
+        on_device(&self.tenant, move || {
             let _timers = (shared.metrics.sort_time.timer(), shared.metrics.baseline.elapsed_compute().timer());
-            let stagers = std::mem::take(&mut shared.queue.lock().stagers);
-            stagers.into_iter().try_for_each(Stager::finish)?;
-            Ok(shared.sort.sort(batch_rows, limit)?)
+            shared.queue.lock().stagers.clear();
+            Ok(shared.sort.sort(delivery, &[])?)
         })
         .await
+    }
+
+    /// Returns once its device memory is free.
+    pub async fn abandon(mut self) {
+        self.shared.queue.lock().jobs.clear();
+        while self.workers.next().await.is_some() {}
     }
 }
 
@@ -111,40 +112,41 @@ impl Shared {
     fn work(&self) -> Result<(), Stop> {
         let _timer = self.metrics.baseline.elapsed_compute().timer();
         let idle = self.queue.lock().stagers.pop();
-        let mut stager = idle.map_or_else(|| Stager::new(self.sort.workspace()), Ok)?;
+        let mut stager = idle.map_or_else(|| Stager::new(self.sort.workspace(), self.group_bytes), Ok)?;
         loop {
+            while let Some(job) = self.next_job() {
+                let (position, batches) = match &job {
+                    Job::Group(group) => (group.position, &group.batches),
+                    Job::Slice(position, batches) => (*position, batches),
+                };
+                let batches = batches.iter().map(|batch| self.keys.append_to(batch)).collect::<Result<Vec<_>>>()?;
+                self.metrics.uploaded_bytes.add(self.sort.upload(&mut stager, position, &batches)?);
+            }
+            // A tokio worker may be the one to drop the stager, and must have nothing to wait for.
+            stager.flush()?;
             let mut queue = self.queue.lock();
-            let Some((position, batches)) = queue.jobs.pop_front() else {
+            if queue.jobs.is_empty() {
                 queue.workers -= 1;
                 queue.stagers.push(stager);
                 return Ok(());
-            };
-            drop(queue);
-            let batches = batches.iter().map(|batch| self.with_keys(batch)).collect::<Result<Vec<_>>>()?;
-            self.metrics.uploaded_bytes.add(self.sort.upload(&mut stager, position, &batches)?);
+            }
         }
     }
 
-    fn with_keys(&self, batch: &RecordBatch) -> Result<Columns> {
-        let keys = self.computed.iter().map(|key| key.evaluate(batch)?.into_array_of_size(batch.num_rows()));
-        batch.columns().iter().cloned().map(Ok).chain(keys).collect()
+    fn next_job(&self) -> Option<Job> {
+        self.queue.lock().jobs.pop_front()
     }
 }
 
-/// Slices a group that ends in a huge batch, so that all threads share the work.
-fn split(group: Group) -> Vec<Job> {
-    let Group { mut position, batches, load: Load { rows, bytes }, .. } = group;
-    if bytes <= 2 * GROUP_BYTES {
-        return vec![(position, batches)];
+fn split(group: Arc<Group>) -> Vec<Job> {
+    if group.load.bytes <= 2 * GROUP_BYTES {
+        return vec![Job::Group(group)];
     }
-    let slice_rows = rows.div_ceil(bytes / GROUP_BYTES);
-    let mut jobs = Vec::new();
-    for batch in batches {
-        for start in (0..batch.num_rows()).step_by(slice_rows) {
-            let slice = batch.slice(start, slice_rows.min(batch.num_rows() - start));
-            let next = Position { row: position.row + slice.num_rows(), ..position };
-            jobs.push((std::mem::replace(&mut position, next), vec![slice]));
-        }
-    }
-    jobs
+    let mut position = group.position;
+    let slices = group.batches.iter().cloned().collect::<Rows>().into_pieces(group.load.bytes / GROUP_BYTES);
+    let job = |slice: Rows| {
+        let next = Position { row: position.row + slice.len(), ..position };
+        Job::Slice(std::mem::replace(&mut position, next), slice.batches().collect())
+    };
+    slices.map(job).collect()
 }

@@ -1,22 +1,16 @@
 //! The threads on which a sort waits for the GPU, so that tokio's own never do.
 
-use std::num::NonZero;
-use std::sync::LazyLock;
-use std::thread::available_parallelism;
+use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{DataFusionError, Result};
 
-use crate::device::DeviceError;
-use crate::sort::SortError;
-
-/// This many threads copy as fast as the host's memory allows.
-const MAX_THREADS: usize = 16;
+use crate::device::{DeviceError, Tenant};
+use crate::sort::{SortError, max_threads};
 
 /// The threads that one of `sorts` sorts running side by side may use. Two overlap work with waits.
 pub fn threads_per_sort(sorts: usize) -> usize {
-    static CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, NonZero::get));
-    (CORES.min(MAX_THREADS) / sorts.max(1)).max(2)
+    (max_threads() / sorts.max(1)).max(2)
 }
 
 /// Why the device did not produce the output.
@@ -25,7 +19,7 @@ pub enum Stop {
     Query(DataFusionError),
     /// The device could not do it. The CPU may.
     Unable(SortError),
-    /// DataFusion's memory pool cannot hold the input. The stock sort may spill it.
+    /// DataFusion's memory pool has too little room. The stock sort may do with it.
     PoolExhausted(DataFusionError),
     /// The CPU is the better choice. Holds the reason.
     Unprofitable(String),
@@ -53,7 +47,7 @@ impl From<Stop> for DataFusionError {
     fn from(stop: Stop) -> Self {
         match stop {
             Stop::Query(error) | Stop::PoolExhausted(error) => error,
-            Stop::Unable(error @ (SortError::Limit(_) | SortError::Device(DeviceError::OutOfMemory(_)))) => {
+            Stop::Unable(error) if error.is_of_size() || matches!(error, SortError::Limit(_)) => {
                 Self::ResourcesExhausted(format!("GpuSortExec: {error}"))
             }
             Stop::Unable(error) => Self::Execution(format!("GpuSortExec: {error}")),
@@ -74,4 +68,20 @@ pub fn blocking<T: Send + 'static>(
 ) -> impl Future<Output = Result<T, Stop>> + Send + 'static {
     let task = SpawnedTask::spawn_blocking(work);
     async { joined(task).await? }
+}
+
+/// [`blocking`], for work that uses the device.
+pub fn on_device<T: Send + 'static, Work: FnOnce() -> Result<T, Stop> + Send + 'static>(
+    tenant: &Arc<Tenant>,
+    work: Work,
+) -> impl Future<Output = Result<T, Stop>> + Send + use<T, Work> {
+    let tenant = Arc::clone(tenant);
+    blocking(move || {
+        tenant.check_cancelled()?;
+        work().inspect_err(|stop| {
+            if let Stop::Unable(SortError::Device(error)) = stop {
+                tenant.gpu().report(error);
+            }
+        })
+    })
 }

@@ -12,7 +12,16 @@ pub enum SortError {
     Device(DeviceError),
     /// The input is beyond what the device sort handles. Holds the limit.
     Limit(String),
+    /// The input is beyond what one pass through the device handles. Holds the limit.
+    TooMuchAtOnce(String),
     Arrow(ArrowError),
+}
+
+impl SortError {
+    /// Whether fewer rows at a time may succeed.
+    pub fn is_of_size(&self) -> bool {
+        matches!(self, Self::Device(DeviceError::OutOfMemory(_)) | Self::TooMuchAtOnce(_))
+    }
 }
 
 impl From<DeviceError> for SortError {
@@ -32,6 +41,7 @@ impl fmt::Display for SortError {
         match self {
             Self::Device(error) => error.fmt(f),
             Self::Limit(limit) => write!(f, "the device sort handles at most {limit}"),
+            Self::TooMuchAtOnce(limit) => write!(f, "the device sort handles at most {limit} at once"),
             Self::Arrow(error) => error.fmt(f),
         }
     }

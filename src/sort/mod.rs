@@ -1,32 +1,42 @@
 //! The data path, in Arrow's terms: batches go up, are ordered and gathered, and come down.
 //!
 //! Everything here blocks, and is made to be called from several threads at once. The caller
-//! supplies the threads.
+//! supplies the threads, except to [`WholeSort`].
 
 mod column;
 mod error;
 mod input;
 mod order;
 mod output;
-#[cfg(all(test, feature = "emulator"))]
-mod tests;
+mod part;
+mod whole;
 
-use std::sync::Arc;
+use std::num::NonZero;
+use std::sync::{Arc, LazyLock};
+use std::thread::available_parallelism;
 
 use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 
 pub use self::error::{SortError, SortResult};
-pub use self::input::{Position, estimate_bytes, is_sortable};
+pub use self::input::{Load, Position, is_sortable};
 use self::input::{Shape, Table};
 use self::output::HostColumns;
 pub use self::output::{CHUNK_BYTES, SortedRows};
+pub use self::part::{Part, Rows};
+pub use self::whole::{WholeSort, in_parallel};
 use crate::device::{Stager, Stream, Workspace};
 
 /// What one upload should hold. It is about a millisecond of staging: enough to hide handing it to a
 /// thread, and little enough that all threads end together.
 pub const GROUP_BYTES: usize = 4 << 20;
+
+/// The threads that are worth giving to copies. Sixteen are as fast as the host's memory.
+pub fn max_threads() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, NonZero::get));
+    CORES.min(16)
+}
 
 /// Consecutive input rows: the schema's columns, and then the keys that were computed from them.
 pub type Columns = Vec<ArrayRef>;
@@ -38,6 +48,24 @@ pub struct SortKey {
     /// Must be [`is_sortable`].
     pub data_type: DataType,
     pub options: SortOptions,
+}
+
+/// The form in which sorted rows are wanted.
+#[derive(Clone, Copy)]
+pub struct Delivery {
+    pub batch_rows: usize,
+    /// Only so many first rows.
+    pub limit: Option<usize>,
+    /// The size of one download.
+    pub chunk_bytes: usize,
+    /// Whether batches may point into pinned memory, and share it. If not, each owns its buffers.
+    pub lend_pinned: bool,
+}
+
+impl Delivery {
+    pub fn new(batch_rows: usize, limit: Option<usize>) -> Self {
+        Self { batch_rows, limit, chunk_bytes: CHUNK_BYTES, lend_pinned: true }
+    }
 }
 
 /// One stable sort, from its first upload until its order is known.
@@ -74,14 +102,20 @@ impl DeviceSort {
         self.table.upload(&self.workspace, stager, position, batches)
     }
 
-    /// Sorts all that was uploaded, and keeps the first `limit` rows. Call it once, after every
-    /// [`Stager`] has finished.
-    pub fn sort(&self, batch_rows: usize, limit: Option<usize>) -> SortResult<SortedRows> {
+    /// Whether the sorted rows will still point into the input's arrays.
+    pub fn keeps_input(&self) -> bool {
+        self.shapes.iter().any(Shape::needs_host)
+    }
+
+    /// Sorts all that was uploaded. Call it once, after every [`Stager`] was flushed.
+    ///
+    /// `presorted` may give the bounds of stretches of rows that are each in order.
+    pub fn sort(&self, delivery: Delivery, presorted: &[u32]) -> SortResult<SortedRows> {
         let stream = Stream::new(&self.workspace)?;
         let table = self.table.assemble(&stream)?;
 
-        let rows = limit.map_or(table.rows, |limit| limit.min(table.rows));
-        let order = order::sort(&stream, &table, rows)?;
-        SortedRows::new(stream, self, table, order, rows, batch_rows)
+        let rows = delivery.limit.map_or(table.rows, |limit| limit.min(table.rows));
+        let order = order::sort(&stream, &table, rows, presorted)?;
+        SortedRows::new(stream, self, table, order, rows, delivery)
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::error::DataFusionError;
-use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool};
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::physical_plan::ExecutionPlan;
+
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 use futures::StreamExt;
@@ -58,38 +58,15 @@ async fn a_missing_device_means_the_cpu_or_an_error() {
     assert!(warm_up(DeviceChoice::Ordinal(ABSENT_DEVICE)).is_err());
 }
 
-/// The limits run out during the upload, the assembly and the sort, and then suffice.
 #[tokio::test(flavor = "multi_thread")]
-async fn too_little_device_memory_means_the_cpu_or_an_error() {
-    let mut placements = Vec::new();
-    for limit in ["0", "300K", "1M", "1500K", "1800K", "16M"] {
-        let session = session(with_fallback().set_str("gpu_sort.device_memory_limit", limit));
-        let outcome = run_beside_stock(&session, ROWS, SQL).await;
-        assert_eq!(outcome.cpu_reason().contains("gpu_sort.device_memory_limit"), outcome.placement() == (0, ROWS));
-        placements.push(outcome.placement());
-    }
-    assert_eq!((placements[0], placements[5]), ((0, ROWS), (ROWS, 0)));
-
-    let error = error_of(&session(forced_config().set_str("gpu_sort.device_memory_limit", "1K")), SQL).await;
-    assert!(
-        matches!(error, DataFusionError::ResourcesExhausted(text) if text.contains("gpu_sort.device_memory_limit"))
-    );
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn an_input_beyond_the_memory_pool_spills_through_the_stock_sort() {
-    let sql = "SELECT value % 251 FROM generate_series(1, 400000) ORDER BY value * 7919 % 400009";
-    let expected = run(&stock_session(), sql).await;
-    let pools: [Arc<dyn MemoryPool>; 2] =
-        [Arc::new(GreedyMemoryPool::new(5 << 20)), Arc::new(FairSpillPool::new(5 << 20))];
-    for pool in pools {
-        let config = with_fallback().with_target_partitions(1).with_sort_spill_reservation_bytes(2 << 20);
-        let outcome = run(&session_with_pool(config, &pool), sql).await;
-        outcome.assert_same_rows(&expected);
-        assert_eq!(outcome.placement(), (0, 400_000));
-        assert!(outcome.cpu_reason().contains("memory pool"));
-        assert!(outcome.sorts()[0].metrics().unwrap().spill_count() > Some(0));
-        assert_eq!(pool.reserved(), 0);
+async fn a_device_budget_below_the_smallest_means_the_cpu_or_an_error() {
+    let names_the_limit = |text: &str| text.contains("gpu_sort.device_memory_limit") && text.contains("1048576");
+    for limit in ["0", "300K", "1048575"] {
+        let limited = |config: SessionConfig| session(config.set_str("gpu_sort.device_memory_limit", limit));
+        let outcome = run_beside_stock(&limited(with_fallback()), ROWS, SQL).await;
+        assert!(outcome.placement() == (0, ROWS) && names_the_limit(&outcome.cpu_reason()));
+        let error = error_of(&limited(forced_config()), SQL).await;
+        assert!(matches!(error, DataFusionError::ResourcesExhausted(text) if names_the_limit(&text)));
     }
 }
 

@@ -7,7 +7,7 @@ use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::catalog::MemTable;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_gpu_sort::{GpuSortExec, GpuSortOptions, GpuSortSessionExt};
@@ -42,6 +42,10 @@ pub fn session(config: SessionConfig) -> SessionContext {
 pub fn session_with_runtime(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> SessionContext {
     let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
     SessionContext::new_with_state(builder.with_gpu_sort().build())
+}
+
+pub fn runtime_with_pool(bytes: usize) -> Arc<RuntimeEnv> {
+    RuntimeEnvBuilder::new().with_memory_limit(bytes, 1.0).build_arc().unwrap()
 }
 
 pub fn register(session: &SessionContext, name: &str, partitions: Vec<Vec<RecordBatch>>) {
@@ -102,7 +106,8 @@ impl Outcome {
     }
 
     pub fn metric(&self, name: &str) -> usize {
-        let values = self.sorts().into_iter().filter_map(|sort| sort.metrics()?.sum_by_name(name));
+        let values =
+            self.sorts().into_iter().filter_map(|sort| sort.metrics()?.sum(|metric| metric.value().name() == name));
         values.map(|value| value.as_usize()).sum()
     }
 

@@ -103,7 +103,7 @@ async fn the_stock_sort_takes_over_from_the_survivors() {
     let mut sort = in_groups(|rows| Arc::new(StringArray::from_iter_values(rows.map(text))), 500);
     sort.keys.push((1, SortOptions::default()));
     let expected = sort.check().await;
-    sort.config = sort.config.set_str("gpu_sort.fallback", "true").set_str("gpu_sort.device_memory_limit", "1M");
+    sort.config = sort.config.set_str("gpu_sort.fallback", "true").set_str("gpu_sort.device_memory_limit", "1000K");
     let outcome = sort.run().await;
     assert!(matches!(outcome.placement(), (0, 2500..10_000)), "the CPU did not start from survivors");
     outcome.assert_same_rows(&expected);

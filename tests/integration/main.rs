@@ -5,13 +5,16 @@
 mod awkward;
 mod cases;
 mod compute;
+mod drivers;
 mod fallback;
 mod generate;
 mod harness;
 mod limits;
+mod memory;
 mod options;
 mod plans;
 mod property;
 #[cfg(feature = "proto")]
 mod proto;
 mod reference;
+mod sizes;

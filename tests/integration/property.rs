@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use rand::prelude::*;
 
 use crate::generate::{Generator, flat_types, nested_types, union_type};
-use crate::harness::forced_config;
+use crate::harness::{forced_config, runtime_with_pool};
 use crate::reference::{ASC, Sort};
 
 fn random_flat(random: &mut StdRng) -> DataType {
@@ -55,7 +55,7 @@ fn random_sort(random: &mut StdRng, types: &[DataType], keys: usize, max_batch_r
     // Without pinned memory the output is pageable, and with little it is copied to the heap.
     let pinned = *["auto", "auto", "0", "1K"].choose(random).unwrap();
     let config = forced_config().with_batch_size(batch_rows).set_str("gpu_sort.pinned_memory_limit", pinned);
-    Sort { schema, partitions, keys, limit: None, config }
+    Sort { schema, partitions, keys, limit: None, config, runtime: Arc::default() }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -76,6 +76,31 @@ async fn random_tables_sort_stably_in_arrows_order() {
         }
         sort.check().await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_tables_sort_alike_out_of_core_and_through_the_disk() {
+    let seeds = std::env::var("GPU_SORT_TEST_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
+    let (mut in_parts, mut spilled) = (0, 0);
+    for seed in 0..seeds {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let keys = random.random_range(1..=3);
+        let mut types: Vec<_> = (0..keys + random.random_range(0..2)).map(|_| random_type(random)).collect();
+        types.push(DataType::FixedSizeBinary(3000));
+        println!("seed {seed}: {keys} keys of {types:?}");
+        let mut sort = random_sort(random, &types, keys, 300);
+        // Ties keep their order within a partition, and parts mix the partitions.
+        sort.keys.extend((sort.partitions.len() > 1).then_some((types.len(), ASC)));
+        sort.limit = random.random_bool(0.3).then(|| random.random_range(1..1000));
+        sort.config = sort.config.set_str("gpu_sort.device_memory_limit", "1M");
+        if sort.partitions.len() <= 2 {
+            sort.runtime = runtime_with_pool(5 << 20);
+        }
+        let outcome = sort.check().await;
+        in_parts += usize::from(outcome.metric("sorted_runs") > 0);
+        spilled += usize::from(outcome.metric("spill_count") > 0);
+    }
+    assert!(in_parts > seeds as usize / 2 && spilled > 0, "{in_parts} in parts, {spilled} spilled");
 }
 
 #[tokio::test(flavor = "multi_thread")]

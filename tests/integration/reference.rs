@@ -6,6 +6,7 @@ use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, concat, take};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -15,7 +16,7 @@ use datafusion::prelude::SessionConfig;
 use datafusion_gpu_sort::GpuSortRule;
 
 use crate::generate::decode;
-use crate::harness::{Outcome, execute, forced_config, session};
+use crate::harness::{Outcome, execute, forced_config, session_with_runtime};
 
 pub const ASC: SortOptions = SortOptions { descending: false, nulls_first: false };
 pub const DESC: SortOptions = SortOptions { descending: true, nulls_first: true };
@@ -26,6 +27,7 @@ pub struct Sort {
     pub keys: Vec<(usize, SortOptions)>,
     pub limit: Option<usize>,
     pub config: SessionConfig,
+    pub runtime: Arc<RuntimeEnv>,
 }
 
 impl Sort {
@@ -44,6 +46,7 @@ impl Sort {
             keys: vec![(0, ASC)],
             limit: None,
             config: forced_config(),
+            runtime: Arc::default(),
         }
     }
 
@@ -56,7 +59,7 @@ impl Sort {
         let sort = SortExec::new(keys.clone(), input).with_preserve_partitioning(true).with_fetch(self.limit);
         let merge = SortPreservingMergeExec::new(keys, Arc::new(sort)).with_fetch(self.limit);
         let plan = GpuSortRule::new().optimize(Arc::new(merge), self.config.options()).unwrap();
-        execute(&session(self.config.clone()), plan).await.unwrap()
+        execute(&session_with_runtime(self.config.clone(), Arc::clone(&self.runtime)), plan).await.unwrap()
     }
 
     /// The device must give exactly the stable sort of the partitions, one after another.

@@ -163,6 +163,14 @@ pub enum Shape {
 }
 
 impl Shape {
+    pub fn needs_host(&self) -> bool {
+        match self {
+            Self::Leaf(_) => false,
+            Self::Struct { children, .. } => children.iter().any(Self::needs_host),
+            Self::Dictionary { .. } | Self::Host(_) => true,
+        }
+    }
+
     pub fn visit_leaves(&self, visit: &mut impl FnMut(usize)) {
         match self {
             Self::Leaf(leaf) | Self::Dictionary { ranks: leaf, .. } => visit(*leaf),

@@ -9,5 +9,5 @@ mod table;
 
 pub use dictionary::DictionaryValues;
 pub use lowering::{Key, Shape, holds, is_sortable};
-pub use size::estimate_bytes;
+pub use size::Load;
 pub use table::{DeviceTable, Position, Table};

@@ -123,7 +123,7 @@ impl PiecePlan {
             return Err(SortError::Limit(format!("{MAX_STRING_BYTES} bytes in one value")));
         }
         if headers == Headers::Offsets32 && u32::try_from(plan.heap_bytes).is_err() {
-            return Err(SortError::Limit("4 GiB of strings in one upload".into()));
+            return Err(SortError::TooMuchAtOnce("4 GiB of strings".into()));
         }
         Ok(plan)
     }

@@ -25,7 +25,7 @@ pub struct Position {
 
 pub(super) fn check_row_count(rows: usize) -> SortResult<()> {
     if rows > MAX_ROWS {
-        return Err(SortError::Limit(format!("{MAX_ROWS} rows")));
+        return Err(SortError::TooMuchAtOnce(format!("{MAX_ROWS} rows")));
     }
     Ok(())
 }

@@ -13,22 +13,25 @@ use crate::algorithm::{Continuation, Mark, Permutation, Ranks};
 use crate::device::{DeviceBuffer, DeviceResult, Stream};
 
 /// The row at each of the first `limit` places of the output, as u32 indices.
-pub fn sort(stream: &Stream, table: &DeviceTable, limit: usize) -> DeviceResult<DeviceBuffer> {
-    refine(stream, table, limit, Continuation::None)?.into_order()
+///
+/// Between each two of `presorted`, the rows are in order already.
+pub fn sort(stream: &Stream, table: &DeviceTable, limit: usize, presorted: &[u32]) -> DeviceResult<DeviceBuffer> {
+    refine(stream, table, limit, presorted, Continuation::None)?.into_order()
 }
 
 /// Numbers the table's distinct keys in order.
 pub fn rank(stream: &Stream, table: &DeviceTable) -> DeviceResult<Ranks> {
-    refine(stream, table, table.rows, Continuation::NextKey)?.into_ranks()
+    refine(stream, table, table.rows, &[], Continuation::NextKey)?.into_ranks()
 }
 
 fn refine<'a>(
     stream: &'a Stream,
     table: &DeviceTable,
     limit: usize,
+    presorted: &'a [u32],
     at_end: Continuation,
 ) -> DeviceResult<Permutation<'a>> {
-    let mut permutation = Permutation::new(stream, table.rows, limit);
+    let mut permutation = Permutation::new(stream, table.rows, limit, presorted);
     let mut steps = KeySteps::new(stream, table);
     while !steps.is_empty()
         && let Some(round) = permutation.select(Mark::Tied)?

@@ -17,8 +17,8 @@ pub struct Downloaded {
 }
 
 impl Downloaded {
-    pub fn new(memory: HostBuffer) -> Self {
-        Self { lent: memory.can_be_lent(), memory: Arc::new(memory) }
+    pub fn new(memory: HostBuffer, lend: bool) -> Self {
+        Self { lent: lend && memory.can_be_lent(), memory: Arc::new(memory) }
     }
 
     /// The buffer's capacity is its length, so whoever accounts for a batch counts only its own bytes.

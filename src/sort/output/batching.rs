@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::chunk::OutputColumn;
 use crate::device::{DeviceResult, Stream};
+use crate::sort::Delivery;
 
 /// A batch is halved until no column has more string bytes than this, or it is one row. That keeps
 /// 32-bit offsets from overflowing, and bounds the memory in flight.
@@ -29,16 +30,16 @@ impl Batching {
         columns: &BTreeMap<usize, OutputColumn>,
         host_bytes_per_row: usize,
         rows: usize,
-        batch_rows: usize,
+        delivery: Delivery,
     ) -> DeviceResult<Self> {
-        let bounds = (0..rows).step_by(batch_rows.max(1)).chain([rows]).map(|bound| bound as u32).collect();
+        let bounds = (0..rows).step_by(delivery.batch_rows.max(1)).chain([rows]).map(|bound| bound as u32).collect();
         let mut batching = Self { bounds, string_bounds: BTreeMap::new(), chunks: Vec::new() };
         batching.measure_strings(stream, columns)?;
         while batching.halve_oversized() {
             batching.measure_strings(stream, columns)?;
         }
         let bits_per_row = columns.values().map(OutputColumn::bits_per_row).sum::<usize>() + 8 * host_bytes_per_row;
-        batching.group(bits_per_row.max(8));
+        batching.group(bits_per_row.max(8), delivery.chunk_bytes);
         Ok(batching)
     }
 
@@ -79,7 +80,7 @@ impl Batching {
         !middles.is_empty()
     }
 
-    fn group(&mut self, bits_per_row: usize) {
+    fn group(&mut self, bits_per_row: usize, chunk_bytes: usize) {
         let batch_rows = |batch: usize| self.rows(batch..batch + 1).len();
         let bytes = |batches: Range<usize>| {
             let strings = self.string_bounds.keys().map(|&leaf| self.string_bytes(leaf, batches.clone()));
@@ -88,7 +89,7 @@ impl Batching {
         let can_extend = |chunk: &Range<usize>| {
             batch_rows(chunk.end - 1) == batch_rows(chunk.start)
                 && batch_rows(chunk.end) <= batch_rows(chunk.start)
-                && bytes(chunk.start..chunk.end + 1) <= CHUNK_BYTES
+                && bytes(chunk.start..chunk.end + 1) <= chunk_bytes
         };
 
         let mut chunks: Vec<Range<usize>> = Vec::new();

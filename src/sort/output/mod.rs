@@ -28,7 +28,7 @@ use self::dictionary::DictionaryBuilder;
 pub use self::host::HostColumns;
 use self::host::{HostGather, HostRows};
 use super::input::{DeviceTable, Shape};
-use super::{DeviceSort, SortResult};
+use super::{Delivery, DeviceSort, SortResult};
 use crate::device::{DeviceBuffer, DeviceError, Stream, Workspace};
 
 /// Two would overlap a gather with a download. Four keep the link busy when a thread is late.
@@ -52,6 +52,7 @@ pub struct SortedRows {
     table: DeviceTable,
     order: DeviceBuffer,
     batching: Batching,
+    lend_pinned: bool,
     lanes: Vec<Mutex<Lane>>,
 }
 
@@ -71,7 +72,7 @@ impl SortedRows {
         mut table: DeviceTable,
         order: DeviceBuffer,
         rows: usize,
-        batch_rows: usize,
+        delivery: Delivery,
     ) -> SortResult<Self> {
         let mut leaves = Vec::new();
         sort.shapes.iter().for_each(|shape| shape.visit_leaves(&mut |leaf| leaves.push(leaf)));
@@ -85,7 +86,7 @@ impl SortedRows {
         }
 
         let host = sort.host_columns.finish();
-        let batching = Batching::new(&stream, &columns, host.bytes_per_row(), rows, batch_rows)?;
+        let batching = Batching::new(&stream, &columns, host.bytes_per_row(), rows, delivery)?;
         let layouts = batching.chunks.iter().map(|batches| ChunkLayout::new(&columns, &batching, batches.clone()));
         let scratch_bytes = layouts.map(|layout| layout.bytes).max().unwrap_or(0);
         stream.synchronize()?;
@@ -101,6 +102,7 @@ impl SortedRows {
             table,
             order,
             batching,
+            lend_pinned: delivery.lend_pinned,
             lanes,
         })
     }
@@ -117,12 +119,13 @@ impl SortedRows {
         let mut memory = self.workspace.allocate_host(layout.bytes)?;
 
         let lane = self.lanes[index % self.lanes.len()].lock();
-        layout.gather(&lane.stream, &self.table, order, lane.scratch.ptr())?;
-        lane.stream.download(lane.scratch.ptr(), &mut memory)?;
+        let queued = layout.gather(&lane.stream, &self.table, order, lane.scratch.ptr());
+        // Also after an error, so that whoever drops the lane has nothing to wait for.
+        lane.stream.download(lane.scratch.ptr(), &mut memory).and(queued)?;
         let host_order: Vec<u32> = lane.stream.read_many(order, host_rows)?;
         drop(lane);
 
-        let downloaded = Downloaded::new(memory);
+        let downloaded = Downloaded::new(memory, self.lend_pinned);
         let mut chunk = Chunk { batches: Vec::new(), downloaded_bytes: layout.bytes + size_of_val(&host_order[..]) };
         for batch in batches {
             let rows = layout.rows_of(batch);

@@ -21,6 +21,10 @@ impl Workload {
         include_str!("workloads.tsv").lines().skip(1).map(parse).collect()
     }
 
+    pub fn named(name: &str) -> Result<Self, String> {
+        Self::all().into_iter().find(|workload| workload.name == name).ok_or(format!("there is no query {name}"))
+    }
+
     pub fn columns(&self) -> Vec<&'static str> {
         self.keys.iter().map(|key| key.trim_end_matches(" DESC")).chain(self.payload.iter().copied()).collect()
     }

@@ -1,0 +1,196 @@
+//! Sorts of parts on the device, a few at a time, so that one's upload overlaps another's download.
+//!
+//! A job starts with its rows on the host and ends with them there, all on one blocking thread. So it
+//! gives its device memory back whatever the input, the consumer and the runtime do.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{iter, mem};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::physical_expr::projection::Projector;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use crate::device::Tenant;
+use crate::plan::keys::Keys;
+use crate::plan::metrics::RunMetrics;
+use crate::plan::output::project;
+use crate::plan::run::OnDevice;
+use crate::plan::workers::{Stop, on_device};
+use crate::sort::{Delivery, Part, SortError, WholeSort, in_parallel};
+
+/// As many as there are leases within a device budget.
+const JOBS_IN_FLIGHT: usize = 4;
+/// Larger parts are no faster a row, and pin more memory.
+const MAX_FOOTPRINT: usize = 256 << 20;
+/// What a sort needs on the device however few its rows.
+const FIXED_DEVICE_BYTES: usize = 32 << 10;
+/// Halving gets from any part to its one huge row in fewer steps. More mean that the device is full.
+const MAX_FAILURES: usize = 64;
+/// A run is kept, spilled and freed in blocks: so many to a part, and of at most so many rows.
+const BLOCKS_PER_PART: usize = 32;
+const MAX_BLOCK_ROWS: usize = 8192;
+
+/// What becomes of a job's rows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Destination {
+    /// A run, whose blocks have their keys and own their memory.
+    Host,
+    /// A run that is written at once.
+    Disk,
+    /// The consumer.
+    Output,
+}
+
+/// What the jobs of one sort share.
+pub struct Jobs {
+    tenant: Arc<Tenant>,
+    pub keys: Arc<Keys>,
+    /// Runs carry their computed keys: a volatile one would not come out the same again.
+    pub run_schema: SchemaRef,
+    projectors: Vec<Projector>,
+    batch_rows: usize,
+    metrics: Arc<RunMetrics>,
+    /// The largest part that is expected to fit. It falls when one does not.
+    footprint: AtomicUsize,
+}
+
+impl Jobs {
+    pub fn new(run: &OnDevice) -> Result<Self> {
+        Ok(Self {
+            tenant: Arc::clone(&run.tenant),
+            keys: Arc::clone(&run.keys),
+            run_schema: run.keys.extended_schema(),
+            projectors: run.stock.projectors()?,
+            batch_rows: run.delivery().batch_rows,
+            metrics: Arc::clone(&run.metrics),
+            footprint: AtomicUsize::new(footprint_within(run.tenant.lease_bytes())),
+        })
+    }
+
+    pub fn footprint(&self) -> usize {
+        self.footprint.load(Relaxed)
+    }
+
+    fn with_keys(&self, input: &Part) -> Result<Part, Stop> {
+        let extended = in_parallel(input.batches().collect(), |batch| -> Result<_, Stop> {
+            let columns = self.keys.append_to(&batch)?;
+            Ok(RecordBatch::try_new(Arc::clone(&self.run_schema), columns).map_err(SortError::Arrow)?)
+        })?;
+        Ok(Part::of(extended.into_iter().collect()))
+    }
+
+    /// A part that does not fit is halved until it does. Returns the sorted pieces, in order.
+    fn sort(&self, order: &Order) -> Result<Vec<Vec<RecordBatch>>, Stop> {
+        let _timer = self.metrics.baseline.elapsed_compute().timer();
+        let whole = match order.is_input && self.keys.any_computed() {
+            true => self.with_keys(&order.part)?,
+            false => order.part.duplicate(),
+        };
+        let (mut pieces, mut sorted, mut failures, mut limit) = (vec![whole], Vec::new(), 0, order.limit);
+        while limit != Some(0)
+            && let Some(mut piece) = pieces.pop()
+        {
+            match self.sort_piece(&piece, order, limit) {
+                Ok(batches) => {
+                    // The pieces of a range follow each other in the output. Those of the input overlap.
+                    let done = if order.is_input { 0 } else { piece.len() };
+                    limit = limit.map(|limit| limit.saturating_sub(done));
+                    sorted.push(batches);
+                }
+                Err(Stop::Unable(error)) if error.is_of_size() && piece.len() > 1 && failures < MAX_FAILURES => {
+                    failures += 1;
+                    let least = footprint_within(self.tenant.lease_bytes()) / 16;
+                    self.footprint.fetch_min((order.part.footprint() / 4 * 3).max(least), Relaxed);
+                    let first = piece.take_first(piece.footprint() / 2, &self.keys.columns, iter::empty())?;
+                    pieces.extend([piece, first]);
+                }
+                Err(stop) => return Err(stop),
+            }
+        }
+        Ok(sorted)
+    }
+
+    fn sort_piece(&self, piece: &Part, order: &Order, limit: Option<usize>) -> Result<Vec<RecordBatch>, Stop> {
+        let (schema, batch_rows) = match order.destination {
+            Destination::Output => (&self.keys.input_schema, self.batch_rows),
+            Destination::Host | Destination::Disk => {
+                let rows = order.block_footprint / piece.footprint().div_ceil(piece.len());
+                (&self.run_schema, rows.clamp(1, MAX_BLOCK_ROWS))
+            }
+        };
+        let lend_pinned = order.destination != Destination::Host;
+        let delivery = Delivery { lend_pinned, ..Delivery::new(batch_rows, limit) };
+        let sorted = WholeSort::run(&self.tenant.leased_workspace()?, schema, &self.keys.columns, piece, delivery)?;
+        self.metrics.uploaded_bytes.add(sorted.uploaded_bytes);
+        self.metrics.downloaded_bytes.add(sorted.downloaded_bytes);
+        if order.destination != Destination::Output || self.projectors.is_empty() {
+            return Ok(sorted.batches);
+        }
+        Ok(in_parallel(sorted.batches, |batch| project(&self.projectors, batch))?)
+    }
+}
+
+pub fn footprint_within(lease_bytes: usize) -> usize {
+    (lease_bytes - lease_bytes / 16).saturating_sub(FIXED_DEVICE_BYTES).min(MAX_FOOTPRINT)
+}
+
+/// One job.
+pub struct Order {
+    part: Part,
+    /// Whether the rows are as they came in, and not a range of runs.
+    is_input: bool,
+    destination: Destination,
+    limit: Option<usize>,
+    block_footprint: usize,
+}
+
+impl Order {
+    /// `footprint` is the size of the sort's parts.
+    pub fn of_input(part: Part, limit: Option<usize>, footprint: usize) -> Self {
+        Self { is_input: true, ..Self::of_range(part, Destination::Host, limit, footprint) }
+    }
+
+    pub fn of_range(part: Part, destination: Destination, limit: Option<usize>, footprint: usize) -> Self {
+        Self { part, is_input: false, destination, limit, block_footprint: footprint / BLOCKS_PER_PART }
+    }
+}
+
+pub struct Finished {
+    pub rows_in: usize,
+    pub pieces: Vec<Vec<RecordBatch>>,
+}
+
+type Pending = BoxFuture<'static, Result<Vec<Vec<RecordBatch>>, Stop>>;
+
+/// Jobs that have started, oldest first. Each one's rows stay here until it has succeeded.
+#[derive(Default)]
+pub struct Pipeline(VecDeque<(Arc<Order>, Pending)>);
+
+impl Pipeline {
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= JOBS_IN_FLIGHT
+    }
+
+    pub fn start(&mut self, jobs: &Arc<Jobs>, order: Order) {
+        let (shared, order) = (Arc::clone(jobs), Arc::new(order));
+        self.0.push_back((Arc::clone(&order), on_device(&jobs.tenant, move || shared.sort(&order)).boxed()));
+    }
+
+    /// After an error, only [`Self::take_rows`] may be called.
+    pub async fn next(&mut self) -> Result<Option<Finished>, Stop> {
+        let Some((order, pending)) = self.0.front_mut() else { return Ok(None) };
+        let finished = Finished { rows_in: order.part.len(), pieces: pending.await? };
+        self.0.pop_front();
+        Ok(Some(finished))
+    }
+
+    /// Gives up the jobs, and returns their rows.
+    pub fn take_rows(&mut self) -> Vec<RecordBatch> {
+        mem::take(&mut self.0).iter().flat_map(|(order, _)| order.part.batches()).collect()
+    }
+}
