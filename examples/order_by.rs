@@ -4,7 +4,6 @@
 mod support;
 
 use std::error::Error;
-use std::sync::Arc;
 
 use clap::Parser;
 use datafusion::arrow::compute::SortOptions;
@@ -12,7 +11,7 @@ use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::physical_plan::displayable;
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 
-use self::support::lineitem::LineItem;
+use self::support::table::Table;
 use self::support::verify::is_sorted_permutation;
 use self::support::{Batches, Sessions, run};
 
@@ -35,8 +34,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     if !(scale.is_finite() && scale >= 0.001) {
         return Err("the scale factor must be at least 0.001".into());
     }
-    let lineitem = LineItem::generate(scale);
-    let Sessions { stock, gpu } = Sessions::new(Arc::new(lineitem.table()?))?;
+    let lineitem = Table::lineitem(scale);
+    let Sessions { stock, gpu } = Sessions::new(&lineitem)?;
     // Optional, as the first large sort would do it. If there is no GPU, the plan says so below.
     let _ = warm_up(DeviceChoice::Auto);
 

@@ -9,6 +9,11 @@
 constexpr u32 MAP_THREADS = 256;
 constexpr u32 MAP_ITEMS = 4;
 
+// Upload. A page is packed within the CPU's second-level cache, and is as long as a usual batch, whose
+// values tend to be alike. A packed string's 32 bits hold its length, and an offset of up to 16 MiB.
+constexpr u32 PAGE_ROWS = 8192;
+constexpr u32 PACKED_LENGTH_BITS = 8;
+
 // Reductions loop over their input in at most this many blocks: enough to fill the largest card,
 // and few enough that the closing atomics cost nothing.
 constexpr u32 REDUCE_MAX_BLOCKS = 1024;

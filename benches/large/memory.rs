@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::Result;
 use crate::source::{Setup, Source};
-use crate::support::lineitem::used_bytes;
+use crate::support::table::used_bytes;
 use crate::support::workload::Workload;
 use crate::support::{Batches, cores, in_parallel, run};
 

@@ -9,8 +9,9 @@ use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
 use crate::Result;
-use crate::source::{BATCH_ROWS, Setup, Source};
+use crate::source::{Setup, Source};
 use crate::support::cores;
+use crate::support::table::BATCH_ROWS;
 
 const ROWS: usize = (1 << 32) + 1;
 

@@ -8,7 +8,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -18,10 +18,9 @@ use datafusion_gpu_sort::{GpuSortOptions, GpuSortSessionExt};
 use futures::{StreamExt, stream};
 use tpchgen::generators::{LineItem, LineItemGenerator};
 
+use crate::support::table::BATCH_ROWS;
 use crate::support::workload::Workload;
 use crate::support::{cores, in_parallel};
-
-pub const BATCH_ROWS: usize = 8192;
 
 type Generate = dyn Fn(usize) -> Box<dyn Iterator<Item = RecordBatch> + Send> + Send + Sync;
 
@@ -108,8 +107,10 @@ impl PartitionStream for Partition {
 #[derive(Clone, Default)]
 pub struct Setup {
     pub options: GpuSortOptions,
-    /// The size of a fair pool.
+    /// The size of the memory pool.
     pub pool: Option<usize>,
+    pub greedy: bool,
+    pub config: SessionConfig,
 }
 
 impl Setup {
@@ -126,8 +127,11 @@ impl Setup {
     /// The table is called `lineitem`.
     pub fn session(&self, table: &Arc<dyn TableProvider>) -> Result<SessionContext> {
         let mut runtime = RuntimeEnvBuilder::new();
-        runtime.memory_pool = self.pool.map(|bytes| Arc::new(FairSpillPool::new(bytes)) as _);
-        let config = SessionConfig::new().with_option_extension(self.options.clone());
+        runtime.memory_pool = self.pool.map(|bytes| match self.greedy {
+            true => Arc::new(GreedyMemoryPool::new(bytes)) as _,
+            false => Arc::new(FairSpillPool::new(bytes)) as _,
+        });
+        let config = self.config.clone().with_option_extension(self.options.clone());
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime.build_arc()?);
         let session = SessionContext::new_with_state(builder.with_default_features().with_gpu_sort().build());
         session.register_table("lineitem", Arc::clone(table))?;

@@ -8,7 +8,7 @@ use datafusion::catalog::TableProvider;
 
 use crate::Result;
 use crate::source::{Setup, Source};
-use crate::support::lineitem::used_bytes;
+use crate::support::table::used_bytes;
 use crate::support::verify::is_sorted_permutation;
 use crate::support::workload::Workload;
 use crate::support::{Batches, Outcome, median_run, run};
@@ -69,8 +69,23 @@ pub async fn under_a_pool(scale: f64, repeats: NonZero<usize>) -> Result<()> {
     let case = Case::new("s06", scale)?;
     let setup = Setup { pool: Some(case.bytes / 4), ..Setup::default() };
     let gpu = case.time("with a pool of a quarter", &setup, repeats).await?;
-    let stock = run(&setup.stock().session(&case.table)?, &case.workload.sql(), Batches::Drop).await?;
-    println!("s06: {:.1} times stock, which takes {:.0} ms (target: at least 3)", stock.ms() / gpu.ms(), stock.ms());
+    // Stock's sorts often starve each other of memory, so it gets several ways to finish.
+    let small_reserve = setup.config.clone().with_sort_spill_reservation_bytes(1 << 20);
+    let ways = [
+        ("a fair pool", setup.clone()),
+        ("a greedy pool", Setup { greedy: true, ..setup.clone() }),
+        ("a fair pool and 1 MiB for each merge", Setup { config: small_reserve, ..setup.clone() }),
+        ("a fair pool and one sort", Setup { config: setup.config.clone().with_repartition_sorts(false), ..setup }),
+    ];
+    for (way, setup) in ways {
+        let Ok(stock) = run(&setup.stock().session(&case.table)?, &case.workload.sql(), Batches::Drop).await else {
+            println!("stock fails with {way}");
+            continue;
+        };
+        let (times, ms) = (stock.ms() / gpu.ms(), stock.ms());
+        println!("s06: {times:.1} times stock, which takes {ms:.0} ms with {way} (target: at least 3)");
+        break;
+    }
     Ok(())
 }
 

@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use crate::Result;
 use crate::memory::process_bytes;
 use crate::source::Setup;
-use crate::support::lineitem::LineItem;
+use crate::support::table::Table;
 
 const CLIENTS: u64 = 32;
 const DEVICE_CAP: usize = 256 << 20;
@@ -83,7 +83,7 @@ async fn client(seed: u64, session: SessionContext, cases: Vec<(String, Digest)>
 
 pub async fn run(duration: Duration) -> Result<()> {
     set_device_memory_cap(DEVICE_CAP);
-    let table = Arc::new(LineItem::with_rows(ROWS).table()?) as _;
+    let table = Arc::new(Table::lineitem_of_rows(ROWS).provider()?) as _;
     let (stock, mut cases) = (Setup::default().stock().session(&table)?, Vec::new());
     for bound in [5_000, 200_000, ROWS] {
         for sql in QUERIES.map(|sql| sql.replace("{}", &bound.to_string())) {

@@ -11,7 +11,7 @@ use std::num::NonZero;
 use clap::{Parser, ValueEnum};
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 
-use self::support::lineitem::LineItem;
+use self::support::table::Table;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -55,7 +55,7 @@ async fn main() -> Result<()> {
     }
     if args.parts.iter().any(|&part| part != Part::Sizes) {
         warm_up(DeviceChoice::Auto)?;
-        let queries = queries::Queries::new(LineItem::generate(args.scale), args.repeats)?;
+        let queries = queries::Queries::new(Table::lineitem(args.scale), args.repeats)?;
         println!("query                     stock ms     gpu ms  speed-up   gpu_rows");
         if args.parts.contains(&Part::Limits) {
             queries.limits().await?;

@@ -9,7 +9,7 @@ use datafusion::catalog::MemTable;
 use datafusion::prelude::col;
 
 use crate::Result;
-use crate::support::lineitem::LineItem;
+use crate::support::table::Table;
 use crate::support::verify::{checksum, is_sorted};
 use crate::support::{Batches, Outcome, Sessions, median_run, run};
 
@@ -19,8 +19,8 @@ pub struct Queries {
 }
 
 impl Queries {
-    pub fn new(lineitem: LineItem, repeats: NonZero<usize>) -> Result<Self> {
-        Ok(Self { sessions: Sessions::new(Arc::new(lineitem.table()?))?, repeats })
+    pub fn new(lineitem: Table, repeats: NonZero<usize>) -> Result<Self> {
+        Ok(Self { sessions: Sessions::new(&lineitem)?, repeats })
     }
 
     pub async fn limits(&self) -> Result<()> {

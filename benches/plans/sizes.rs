@@ -4,13 +4,12 @@
 
 use std::num::NonZero;
 use std::process::Command;
-use std::sync::Arc;
 
 use clap::ValueEnum;
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 
 use crate::Result;
-use crate::support::lineitem::LineItem;
+use crate::support::table::Table;
 use crate::support::{Batches, Sessions, run};
 
 const SQL: &str =
@@ -71,7 +70,7 @@ fn sample_in_child(state: State, rows: usize) -> Result<Vec<Sample>> {
 }
 
 pub async fn sample(state: State, rows: usize) -> Result<()> {
-    let Sessions { stock, gpu } = Sessions::new(Arc::new(LineItem::with_rows(rows).table()?))?;
+    let Sessions { stock, gpu } = Sessions::new(&Table::lineitem_of_rows(rows))?;
     // Untimed, so that both sides find the allocator and the threads ready.
     run(&stock, SQL, Batches::Drop).await?;
     if state == State::Warm {

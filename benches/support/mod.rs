@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each program uses a part")]
 
-pub mod lineitem;
+pub mod table;
 pub mod verify;
 pub mod workload;
 
@@ -20,6 +20,8 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionContext;
 use datafusion_gpu_sort::{GpuSortExec, GpuSortSessionExt};
 use futures::TryStreamExt;
+
+use self::table::Table;
 
 // Both sides of a comparison get the allocator that DataFusion's own benchmarks use.
 #[global_allocator]
@@ -42,19 +44,23 @@ pub fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> V
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// Two sessions over one table called `lineitem`, with default options.
+/// Two sessions over one table, with default options.
 pub struct Sessions {
     pub stock: SessionContext,
     pub gpu: SessionContext,
 }
 
 impl Sessions {
-    pub fn new(lineitem: Arc<dyn TableProvider>) -> Result<Self> {
+    pub fn new(table: &Table) -> Result<Self> {
+        Self::over(table.name, Arc::new(table.provider()?))
+    }
+
+    pub fn over(name: &str, table: Arc<dyn TableProvider>) -> Result<Self> {
         let builder = || SessionStateBuilder::new().with_default_features();
         let stock = SessionContext::new_with_state(builder().build());
         let gpu = SessionContext::new_with_state(builder().with_gpu_sort().build());
-        stock.register_table("lineitem", Arc::clone(&lineitem))?;
-        gpu.register_table("lineitem", lineitem)?;
+        stock.register_table(name, Arc::clone(&table))?;
+        gpu.register_table(name, table)?;
         Ok(Self { stock, gpu })
     }
 }

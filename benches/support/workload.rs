@@ -2,12 +2,13 @@
 
 use datafusion::arrow::compute::SortOptions;
 
-/// `SELECT keys, payload FROM lineitem ORDER BY keys`.
+/// `SELECT keys, payload FROM table ORDER BY keys`.
 pub struct Workload {
     pub name: &'static str,
+    pub table: &'static str,
     /// As SQL: a column, perhaps followed by `DESC`.
-    keys: Vec<&'static str>,
-    payload: Vec<&'static str>,
+    pub keys: Vec<&'static str>,
+    pub payload: Vec<&'static str>,
 }
 
 impl Workload {
@@ -16,7 +17,7 @@ impl Workload {
             let mut fields = line.split('\t');
             let mut next = || fields.next().unwrap_or_default();
             let list = |field: &'static str| field.split(',').filter(|item| !item.is_empty()).collect();
-            Self { name: next(), keys: list(next()), payload: list(next()) }
+            Self { name: next(), table: "lineitem", keys: list(next()), payload: list(next()) }
         };
         include_str!("workloads.tsv").lines().skip(1).map(parse).collect()
     }
@@ -30,7 +31,7 @@ impl Workload {
     }
 
     pub fn sql(&self) -> String {
-        format!("SELECT {} FROM lineitem ORDER BY {}", self.columns().join(", "), self.keys.join(", "))
+        format!("SELECT {} FROM {} ORDER BY {}", self.columns().join(", "), self.table, self.keys.join(", "))
     }
 
     pub fn key_options(&self) -> Vec<SortOptions> {

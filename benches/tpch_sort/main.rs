@@ -1,20 +1,21 @@
 //! Sorts TPC-H `lineitem` through SQL, with and without the plugin, beside the link floor.
 
+mod cold;
 mod link;
+mod shapes;
 #[path = "../support/mod.rs"]
 mod support;
 
 use std::error::Error;
 use std::num::NonZero;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use clap::Parser;
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 use serde_json::{Value, json};
 
 use self::link::Link;
-use self::support::lineitem::{LineItem, used_bytes};
+use self::support::table::{Table, used_bytes};
 use self::support::verify::is_sorted_permutation;
 use self::support::workload::Workload;
 use self::support::{Batches, Sessions, median_run, run};
@@ -24,7 +25,7 @@ struct Args {
     /// TPC-H scale factor: about 6 million rows and 1.5 GB of memory a unit
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// Run only these queries, such as s01,s06
+    /// Run only these queries, such as s01,s06,uuid
     #[arg(long, value_delimiter = ',')]
     queries: Vec<String>,
     /// Timed runs on the GPU, after one that is verified; the median counts
@@ -39,6 +40,17 @@ struct Args {
     /// Put the table's rows in random order first
     #[arg(long)]
     shuffle: bool,
+    /// Also sort data unlike TPC-H's
+    #[arg(long)]
+    shapes: bool,
+    /// Also time the first query of a fresh process
+    #[arg(long)]
+    cold: bool,
+    #[arg(long, hide = true)]
+    cold_child: bool,
+    /// Write the table to this folder, for `benches/peers.py`
+    #[arg(long)]
+    export: Option<PathBuf>,
     /// Write the results to this file
     #[arg(long)]
     json: Option<PathBuf>,
@@ -50,45 +62,57 @@ struct Args {
 struct Bench {
     args: Args,
     link: Link,
-    lineitem: LineItem,
-    sessions: Sessions,
 }
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let args = Args::parse();
-    let named: Vec<_> = args.queries.iter().map(|name| Workload::named(name)).collect::<Result<_, _>>()?;
-    let workloads = if named.is_empty() { Workload::all() } else { named };
+    if args.cold_child {
+        return cold::measure(args.scale).await;
+    }
+    if args.cold {
+        cold::in_child(args.scale)?;
+    }
+    let is_named = |name: &str| args.queries.iter().any(|named| named == name);
+    let shapes: Vec<_> = shapes::NAMES.into_iter().filter(|name| args.shapes || is_named(name)).collect();
+    let named = args.queries.iter().filter(|name| !shapes.contains(&name.as_str())).map(|name| Workload::named(name));
+    let workloads = if args.queries.is_empty() { Workload::all() } else { named.collect::<Result<_, _>>()? };
 
     warm_up(DeviceChoice::Auto)?;
     let link = Link::measure()?;
     println!("{}: {:.1} GB/s up, {:.1} GB/s down", link.device, link.upload / 1e9, link.download / 1e9);
-    let lineitem = LineItem::generate(args.scale);
+    let lineitem = Table::lineitem(args.scale);
     let lineitem = if args.shuffle { lineitem.shuffled()? } else { lineitem };
     println!("{} rows in {} partitions; times in ms", lineitem.rows(), lineitem.partitions.len());
-    let bench = Bench { sessions: Sessions::new(Arc::new(lineitem.table()?))?, args, link, lineitem };
+    let bench = Bench { args, link };
 
-    println!("query    floor    stock      gpu  collected     plan   upload     sort download  verified");
+    println!("query         floor    stock      gpu  collected     plan   upload     sort download  verified");
     let mut results = Vec::new();
     for workload in &workloads {
-        results.push(bench.measure(workload).await?);
+        results.push(bench.measure(&lineitem, workload).await?);
     }
     summarize(&results, "stock_ms", "gpu_ms");
     summarize(&results, "gpu_ms", "floor_ms");
     summarize(&results, "gpu_collected_ms", "floor_ms");
+    for name in shapes {
+        let (table, workload) = shapes::generate(name, &lineitem)?;
+        results.push(bench.measure(&table, &workload).await?);
+    }
+    summarize(&results[workloads.len()..], "gpu_ms", "floor_ms");
+    bench.args.export.iter().try_for_each(|folder| lineitem.export(folder))?;
 
     let all_verified = results.iter().all(|result| result["verified"] == true);
     if let Some(path) = &bench.args.json {
-        let report = json!({"device": bench.link.device, "scale": bench.args.scale, "results": results});
+        let report = json!({"device": bench.link.device, "scale": bench.args.scale, "shuffled": bench.args.shuffle, "upload_gb_s": bench.link.upload / 1e9, "download_gb_s": bench.link.download / 1e9, "results": results});
         std::fs::write(path, format!("{report:#}\n"))?;
     }
     if all_verified { Ok(()) } else { Err("a result is wrong".into()) }
 }
 
 impl Bench {
-    async fn measure(&self, workload: &Workload) -> Result<Value, Box<dyn Error>> {
-        let (Sessions { stock, gpu }, sql) = (&self.sessions, workload.sql());
-        let input = self.lineitem.select(&workload.columns())?;
+    async fn measure(&self, table: &Table, workload: &Workload) -> Result<Value, Box<dyn Error>> {
+        let (Sessions { stock, gpu }, sql) = (&Sessions::new(table)?, workload.sql());
+        let input = table.select(&workload.columns())?;
         let floor_ms = self.link.floor_ms(input.iter().map(used_bytes).sum());
 
         let output = run(gpu, &sql, Batches::Keep).await?.batches;
@@ -100,13 +124,13 @@ impl Bench {
             true => None,
             false => Some(median_run(stock, &sql, Batches::Drop, self.args.stock_repeats).await?),
         };
-        let rows = self.lineitem.rows();
+        let rows = table.rows();
         let verified = correct && [&streamed, &collected].into_iter().chain(&stock).all(|outcome| outcome.rows == rows);
 
         let stock_ms = stock.map(|outcome| outcome.ms());
         let phase = |name| streamed.metric(name) as f64 / 1e6;
         println!(
-            "{:5} {floor_ms:8.1} {:>8} {:8.1} {:10.1} {:8.1} {:8.1} {:8.1} {:8.1}  {verified}",
+            "{:10} {floor_ms:8.1} {:>8} {:8.1} {:10.1} {:8.1} {:8.1} {:8.1} {:8.1}  {verified}",
             workload.name,
             stock_ms.map_or("-".into(), |ms| format!("{ms:.0}")),
             streamed.ms(),
@@ -123,7 +147,11 @@ impl Bench {
             "stock_ms": stock_ms,
             "gpu_ms": streamed.ms(),
             "gpu_collected_ms": collected.ms(),
-            "gpu_rows": streamed.metric("gpu_rows"),
+            "planning_ms": streamed.planning.as_secs_f64() * 1e3,
+        "upload_ms": phase("upload_time"),
+        "sort_ms": phase("sort_time"),
+        "download_ms": phase("download_time"),
+        "gpu_rows": streamed.metric("gpu_rows"),
             "verified": verified,
         }))
     }

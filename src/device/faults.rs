@@ -79,6 +79,10 @@ impl Driver for Faulty {
         unsafe { self.driver.unpin(memory) }
     }
 
+    fn device_address(&self, pinned: *const u8) -> DeviceResult<DevicePtr> {
+        self.call("device_address")?.device_address(pinned)
+    }
+
     fn create_stream(&self) -> DeviceResult<RawStream> {
         self.call("create_stream")?.create_stream()
     }

@@ -86,6 +86,10 @@ impl HostBuffer {
         Ok(Self { backing, len })
     }
 
+    pub(super) fn is_pinned(&self) -> bool {
+        matches!(self.backing, Backing::Pinned(_))
+    }
+
     /// Whether a consumer may keep this buffer for as long as it likes, without starving transfers
     /// of pinned memory.
     pub fn can_be_lent(&self) -> bool {

@@ -10,11 +10,13 @@ mod error;
 pub mod faults;
 mod gpu;
 mod host_memory;
+mod mailbox;
 mod pool;
 mod quota;
 mod staging;
 mod stream;
 mod tenant;
+mod uncached;
 mod workspace;
 
 pub use error::{DeviceError, DeviceResult};

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{ALIGNMENT, DeviceBuffer, DeviceError, DevicePtr, DeviceResult, HostBuffer, Stream, Workspace};
+use super::{ALIGNMENT, DeviceBuffer, DeviceError, DevicePtr, DeviceResult, HostBuffer, Stream, Workspace, uncached};
 
-/// Small enough to be still in the CPU's cache when the GPU reads it, and large enough to hide the
-/// cost of starting a copy.
+/// Large enough to hide the cost of starting a copy.
 const MAX_SLAB_BYTES: usize = 1 << 20;
 const MIN_SLAB_BYTES: usize = 4 << 10;
+/// Values are converted so many at a time, within the CPU's first-level cache.
+const CONVERTED_AT_ONCE: usize = 256;
 
 struct Slab {
     /// Declared first, so that its drop waits for the copy before the memory is released.
@@ -38,17 +39,9 @@ impl Stager {
         Ok(Self { filling: Slab::new(workspace, slab_bytes)?, copying: Slab::new(workspace, slab_bytes)? })
     }
 
-    /// Fills `target` from its start with what `write` appends. The last bytes may be still on
-    /// their way when this returns.
-    pub fn upload<T>(
-        &mut self,
-        target: &DeviceBuffer,
-        write: impl FnOnce(&mut Writer) -> DeviceResult<T>,
-    ) -> DeviceResult<T> {
-        let mut writer = Writer { stager: self, target, sent: 0, staged: 0 };
-        let result = write(&mut writer)?;
-        writer.send()?;
-        Ok(result)
+    /// Fills `target` from its start.
+    pub fn writer<'a>(&'a mut self, target: &'a DeviceBuffer) -> Writer<'a> {
+        Writer { stager: self, target, sent: 0, staged: 0 }
     }
 
     /// Waits until everything has arrived.
@@ -76,27 +69,24 @@ impl Writer<'_> {
         while !bytes.is_empty() {
             let room = self.claim(bytes.len())?;
             let (now, later) = bytes.split_at(room.len());
-            room.copy_from_slice(now);
+            uncached::copy(room, now);
             bytes = later;
         }
         Ok(())
     }
 
-    /// Appends `convert` of each value. The section so far must hold only values of type `U`.
-    pub fn write_converted<T, U: Pod>(
-        &mut self,
-        mut values: &[T],
-        mut convert: impl FnMut(&T) -> U,
-    ) -> DeviceResult<()> {
-        while !values.is_empty() {
-            let room: &mut [U] = bytemuck::cast_slice_mut(self.claim(values.len() * size_of::<U>())?);
-            let (now, later) = values.split_at(room.len());
-            for (slot, value) in room.iter_mut().zip(now) {
-                *slot = convert(value);
-            }
-            values = later;
-        }
-        Ok(())
+    /// Appends `convert` of each value.
+    pub fn write_converted<T, U: Pod>(&mut self, values: &[T], mut convert: impl FnMut(&T) -> U) -> DeviceResult<()> {
+        let mut converted = [U::zeroed(); CONVERTED_AT_ONCE];
+        values.chunks(CONVERTED_AT_ONCE).try_for_each(|values| {
+            converted.iter_mut().zip(values).for_each(|(slot, value)| *slot = convert(value));
+            self.write(bytemuck::cast_slice(&converted[..values.len()]))
+        })
+    }
+
+    /// Returns the bytes sent. The last of them may be still on their way.
+    pub fn finish(mut self) -> DeviceResult<usize> {
+        self.send().map(|()| self.sent)
     }
 
     /// The next bytes of the slab: at least one, and at most `wanted`.
@@ -118,6 +108,7 @@ impl Writer<'_> {
         if self.sent + bytes > self.target.bytes() {
             return Err(DeviceError::Fault("an upload is larger than its buffer".into()));
         }
+        uncached::publish();
         let Stager { filling, copying } = self.stager;
         // SAFETY: the slab becomes `copying`, and is written again only after its stream has been
         // synchronized here, which also happens when queueing fails.
@@ -126,5 +117,12 @@ impl Writer<'_> {
         mem::swap(filling, copying);
         self.sent += bytes;
         filling.stream.synchronize().and(queued)
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        // After an error, the slab may go to another thread with stores still pending.
+        uncached::publish();
     }
 }

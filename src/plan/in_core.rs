@@ -26,16 +26,12 @@ const MAX_MEMORY_TO_REDUCE: usize = 256 << 20;
 
 /// Returns once the first chunk has arrived. Until then, `kept` and `input` have every row.
 pub async fn sort(run: &OnDevice, input: &mut Input, kept: &mut Kept) -> Result<Chunks, Stop> {
-    let mut upload = start_upload(run, input)?;
+    let mut upload = Upload::new(run)?;
     let sorted = sort_through(&mut upload, run, input, kept).await;
     if sorted.is_err() {
         upload.abandon().await;
     }
     sorted
-}
-
-fn start_upload(run: &OnDevice, input: &Input) -> Result<Upload, Stop> {
-    Upload::new(&run.tenant, &run.keys, run.threads, input.group_bytes, &run.metrics)
 }
 
 async fn sort_through(upload: &mut Upload, run: &OnDevice, input: &mut Input, kept: &mut Kept) -> Result<Chunks, Stop> {
@@ -48,7 +44,7 @@ async fn sort_through(upload: &mut Upload, run: &OnDevice, input: &mut Input, ke
         if should_reduce(run, kept) {
             let survivors = first_rows(run, upload).await?;
             input.tighten_cutoff(&survivors)?;
-            *upload = start_upload(run, input)?;
+            *upload = Upload::new(run)?;
             kept.take_groups();
             upload.push(kept.push(Group::of_survivors(survivors, &run.account))?)?;
         }

@@ -122,7 +122,7 @@ pub struct Input {
     idle: Vec<Reader>,
     reading: FuturesUnordered<Reading>,
     cutoff: Option<Arc<Cutoff>>,
-    pub group_bytes: usize,
+
     pub rows_read: usize,
 }
 
@@ -146,7 +146,7 @@ impl Input {
             Ok(Reader { partition, stream, rows_read: 0, cutoff, account, ledger: Ledger::default(), group_bytes })
         };
         let (plan, idle) = (Arc::clone(plan), partitions.clone().map(reader).collect::<Result<_>>()?);
-        Ok(Self { plan, partitions, idle, reading: FuturesUnordered::new(), cutoff, group_bytes, rows_read: 0 })
+        Ok(Self { plan, partitions, idle, reading: FuturesUnordered::new(), cutoff, rows_read: 0 })
     }
 
     /// The next group of any partition. The pool may have refused its last batch.

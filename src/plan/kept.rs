@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::input::Group;
-use super::memory::{Account, Charge};
+use super::memory::Charge;
+use super::run::Run;
 use super::workers::Stop;
-use crate::sort::{CHUNK_BYTES, Load};
+use crate::sort::Load;
 
 pub struct Kept {
     pub groups: Vec<Arc<Group>>,
@@ -14,13 +15,22 @@ pub struct Kept {
     pub memory: usize,
     /// For the pinned memory in flight. If the pool runs out, this is the room to spill in.
     pub working: Charge,
+    transfer_bytes: usize,
     threads: usize,
-    group_bytes: usize,
+    can_spill: bool,
 }
 
 impl Kept {
-    pub fn new(account: &Arc<Account>, threads: usize, group_bytes: usize) -> Self {
-        Self { groups: Vec::new(), load: Load::default(), memory: 0, working: account.charge(), threads, group_bytes }
+    pub fn new(run: &Run) -> Self {
+        Self {
+            groups: Vec::new(),
+            load: Load::default(),
+            memory: 0,
+            working: run.account.charge(),
+            transfer_bytes: run.transfer_bytes(),
+            threads: run.threads,
+            can_spill: run.can_spill(),
+        }
     }
 
     /// The group is kept even if the pool refuses it.
@@ -30,8 +40,8 @@ impl Kept {
         self.load += group.load;
         self.memory += group.holds.bytes();
 
-        let bytes = self.load.bytes;
-        let working = (bytes + self.group_bytes).min((self.threads * CHUNK_BYTES).max(bytes / 16));
+        let in_flight = (self.load.bytes + self.transfer_bytes).min(self.threads * self.transfer_bytes);
+        let working = in_flight.max(if self.can_spill { self.load.bytes / 16 } else { 0 });
         group.holds.settle().and_then(|()| self.working.try_resize(working)).map_err(Stop::PoolExhausted)?;
         Ok(group)
     }

@@ -28,7 +28,7 @@ use super::stock::StockSort;
 use super::workers::{Stop, blocking, threads_per_sort};
 use super::{Batches, Chunks, GpuSortOptions, batches_of, in_core};
 use crate::device::{Gpu, Tenant};
-use crate::sort::Delivery;
+use crate::sort::{CHUNK_BYTES, Delivery};
 
 #[derive(Clone)]
 pub struct Run {
@@ -97,7 +97,13 @@ impl Run {
     }
 
     pub fn delivery(&self) -> Delivery {
-        Delivery::new(self.context.session_config().batch_size(), self.stock.fetch())
+        let delivery = Delivery::new(self.context.session_config().batch_size(), self.stock.fetch());
+        Delivery { chunk_bytes: self.transfer_bytes(), ..delivery }
+    }
+
+    /// The pinned memory that one thread has in flight. A sort that cannot spill leaves the pool to its rows.
+    pub fn transfer_bytes(&self) -> usize {
+        (self.account.share() / if self.can_spill() { 4 } else { 64 } / self.threads).min(CHUNK_BYTES)
     }
 
     pub fn can_spill(&self) -> bool {
@@ -105,7 +111,7 @@ impl Run {
     }
 
     async fn sort(self, mut input: Input) -> Result<Batches> {
-        let mut kept = Kept::new(&self.account, self.threads, input.group_bytes);
+        let mut kept = Kept::new(&self);
         let (run, too_large) = match self.choose_device(&mut input, &mut kept).await {
             Ok(chosen) => chosen,
             Err(stop) => return self.sort_on_cpu(stop, input, Taken::Groups(kept.groups), 0),

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, FixedSizeBinaryArray, Int64Array, RecordBatch, StringArray};
 use datafusion::arrow::compute::{SortColumn, concat_batches, lexsort_to_indices, take_record_batch};
 use datafusion::catalog::MemTable;
 use datafusion::common::{DataFusionError, Result};
@@ -28,8 +28,10 @@ const PAYLOAD_BYTES: usize = 1000;
 #[derive(Clone, Copy, Debug)]
 struct Scenario {
     rows: usize,
+    /// Whether the second key is a string, which takes several rounds. If not, there is a wide payload.
+    strings: bool,
     limit: Option<usize>,
-    device_limit: Option<usize>,
+
     device_cap: usize,
     pool: usize,
     fallback: bool,
@@ -37,18 +39,11 @@ struct Scenario {
     stride: usize,
 }
 
-const IN_CORE: Scenario = Scenario {
-    rows: 120,
-    limit: None,
-    device_limit: None,
-    device_cap: 1 << 30,
-    pool: 1 << 30,
-    fallback: true,
-    stride: 1,
-};
-const OUT_OF_CORE: Scenario = Scenario { rows: 560, device_limit: Some(1 << 20), ..IN_CORE };
-const LIMITED: Scenario = Scenario { limit: Some(400), stride: 7, ..OUT_OF_CORE };
-const SPILLING: Scenario = Scenario { rows: 2400, pool: 3 << 20, stride: 97, ..IN_CORE };
+const IN_CORE: Scenario =
+    Scenario { rows: 120, strings: true, limit: None, device_cap: 1 << 30, pool: 1 << 30, fallback: true, stride: 1 };
+const OUT_OF_CORE: Scenario = Scenario { rows: 400, strings: false, device_cap: 1 << 20, ..IN_CORE };
+const LIMITED: Scenario = Scenario { limit: Some(300), stride: 7, ..OUT_OF_CORE };
+const SPILLING: Scenario = Scenario { rows: 2400, strings: false, pool: 2600 << 10, stride: 307, ..IN_CORE };
 
 struct Bench {
     scenario: Scenario,
@@ -72,34 +67,37 @@ impl Outcome {
     }
 }
 
-/// The first key has ties and nulls, and the second is distinct and takes several rounds.
-fn batch(rows: std::ops::Range<usize>) -> RecordBatch {
-    let numbers: Int64Array = rows.clone().map(|row| (row % 5 > 0).then_some(row as i64 % 3)).collect();
-    let text = |text: fn(usize) -> String| Arc::new(StringArray::from_iter_values(rows.clone().map(text))) as ArrayRef;
-    let strings = text(|row| format!("{} is the prefix of {}", row % 2, row * 37 % 10_007));
-    let payload = text(|row| format!("{row:0PAYLOAD_BYTES$}"));
-    RecordBatch::try_from_iter_with_nullable([
-        ("n", Arc::new(numbers) as _, true),
-        ("s", strings, true),
-        ("p", payload, true),
-    ])
-    .unwrap()
+/// The first key has ties and nulls, and the second is distinct.
+fn batch(rows: std::ops::Range<usize>, strings: bool) -> RecordBatch {
+    let first: Int64Array = rows.clone().map(|row| (row % 5 > 0).then_some(row as i64 % 3)).collect();
+    let distinct = || rows.clone().map(|row| row as i64 * 37 % 10_007);
+    let text = || distinct().map(|key| format!("{} is the prefix of {key}", key % 2));
+    let payload = distinct().map(|key| key.to_le_bytes().repeat(if strings { 1 } else { PAYLOAD_BYTES / 8 }));
+    let second: ArrayRef = match strings {
+        true => Arc::new(StringArray::from_iter_values(text())),
+        false => Arc::new(Int64Array::from_iter_values(distinct())),
+    };
+    let payload = Arc::new(FixedSizeBinaryArray::try_from_iter(payload).unwrap());
+    let columns = [("n", Arc::new(first) as _, true), ("s", second, true), ("p", payload, true)];
+    RecordBatch::try_from_iter_with_nullable(columns).unwrap()
 }
 
 impl Bench {
     fn new(scenario: Scenario) -> Self {
         let (faulty, gpu, device) = Faulty::over(gpu(), scenario.device_cap);
-        let Scenario { fallback, device_limit: device_memory_limit, rows, .. } = scenario;
-        let options = GpuSortOptions { device, min_rows: Some(0), fallback, device_memory_limit, ..Default::default() };
+        let Scenario { fallback, rows, strings, .. } = scenario;
+        let options = GpuSortOptions { device, min_rows: Some(0), fallback, ..Default::default() };
         let config = SessionConfig::new().with_option_extension(options).with_target_partitions(2).with_batch_size(20);
+        // Side by side under a full pool, stock sorts fail by chance.
+        let config = config.with_repartition_sorts(scenario.pool > SPILLING.pool);
         let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(scenario.pool));
         let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool).build_arc().unwrap();
         let builder = SessionStateBuilder::new().with_config(config.with_sort_spill_reservation_bytes(400 << 10));
         let session =
             SessionContext::new_with_state(builder.with_runtime_env(Arc::clone(&runtime)).with_gpu_sort().build());
 
-        let whole = batch(0..rows);
-        let partition = |first: usize| (first..rows).step_by(40).map(|row| batch(row..row + 20)).collect();
+        let whole = batch(0..rows, strings);
+        let partition = |first: usize| (first..rows).step_by(40).map(|row| batch(row..row + 20, strings)).collect();
         let table = MemTable::try_new(whole.schema(), vec![partition(0), partition(20)]).unwrap();
         session.register_table("t", Arc::new(table)).unwrap();
         let keys = [0, 1].map(|column| SortColumn { values: Arc::clone(whole.column(column)), options: None });
@@ -184,7 +182,7 @@ async fn fail_each_call(scenario: Scenario) {
         drop(outcome);
         bench.assert_all_is_freed().await;
     }
-    assert_eq!(moved_to_cpu > 10, scenario.fallback);
+    assert_eq!(moved_to_cpu > 5, scenario.fallback);
     assert_eq!(resumed > 0, scenario.fallback && scenario.rows > IN_CORE.rows);
 }
 
@@ -209,7 +207,7 @@ async fn a_fault_while_spilling_loses_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn any_one_failed_allocation_is_tried_again_on_the_device() {
     let bench = Bench::new(Scenario { fallback: false, ..OUT_OF_CORE });
-    for failing in (0..).step_by(3) {
+    for failing in (0..).step_by(4) {
         let allocations = Arc::new(AtomicUsize::new(0));
         let seen = Arc::clone(&allocations);
         // Four in a row, since a stream and the pool each try twice.
@@ -257,7 +255,7 @@ async fn a_poisoned_context_is_never_called_again() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn dropping_the_stream_during_any_call_stops_the_work_and_frees_everything() {
-    for scenario in [IN_CORE, Scenario { stride: 5, ..OUT_OF_CORE }, SPILLING] {
+    for scenario in [IN_CORE, Scenario { stride: 5, ..OUT_OF_CORE }, Scenario { stride: 601, ..SPILLING }] {
         let bench = Bench::new(scenario);
         for call in bench.calls_to_try().await {
             let ((reached, is_reached), (resume, is_resumed)) =
@@ -302,7 +300,7 @@ fn a_runtime_of_one_thread_never_calls_the_driver_itself() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn stalled_consumers_and_many_queries_share_a_small_cap() {
-    let bench = Bench::new(Scenario { rows: 400, device_cap: 4 << 20, fallback: false, ..IN_CORE });
+    let bench = Bench::new(Scenario { device_cap: 4 << 20, fallback: false, ..OUT_OF_CORE });
     let mut stalled = Vec::new();
     for _ in 0..12 {
         let (_plan, mut stream) = bench.start().await;

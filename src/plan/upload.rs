@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::input::Group;
 use super::keys::Keys;
 use super::metrics::RunMetrics;
+use super::run::OnDevice;
 use super::workers::{Stop, on_device};
 use crate::device::{Stager, Tenant};
 use crate::sort::{Delivery, DeviceSort, GROUP_BYTES, Position, Rows, SortedRows};
@@ -36,7 +37,7 @@ struct Queue {
 struct Shared {
     sort: DeviceSort,
     keys: Arc<Keys>,
-    group_bytes: usize,
+    transfer_bytes: usize,
     queue: Mutex<Queue>,
     metrics: Arc<RunMetrics>,
 }
@@ -51,17 +52,12 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub fn new(
-        tenant: &Arc<Tenant>,
-        keys: &Arc<Keys>,
-        max_workers: usize,
-        group_bytes: usize,
-        metrics: &Arc<RunMetrics>,
-    ) -> Result<Self, Stop> {
+    pub fn new(run: &OnDevice) -> Result<Self, Stop> {
+        let (tenant, keys, metrics) = (Arc::clone(&run.tenant), Arc::clone(&run.keys), Arc::clone(&run.metrics));
         let sort = DeviceSort::new(tenant.open_ended_workspace(), Arc::clone(&keys.input_schema), &keys.columns)?;
-        let (tenant, keys, metrics) = (Arc::clone(tenant), Arc::clone(keys), Arc::clone(metrics));
-        let shared = Arc::new(Shared { sort, keys, group_bytes, queue: Mutex::default(), metrics });
-        Ok(Self { tenant, shared, workers: FuturesUnordered::new(), max_workers, started: Instant::now() })
+        let shared = Shared { sort, keys, transfer_bytes: run.transfer_bytes(), queue: Mutex::default(), metrics };
+        let (workers, started) = (FuturesUnordered::new(), Instant::now());
+        Ok(Self { tenant, shared: Arc::new(shared), workers, max_workers: run.threads, started })
     }
 
     /// Whether the sorted rows will still point into the input's arrays.
@@ -112,7 +108,7 @@ impl Shared {
     fn work(&self) -> Result<(), Stop> {
         let _timer = self.metrics.baseline.elapsed_compute().timer();
         let idle = self.queue.lock().stagers.pop();
-        let mut stager = idle.map_or_else(|| Stager::new(self.sort.workspace(), self.group_bytes), Ok)?;
+        let mut stager = idle.map_or_else(|| Stager::new(self.sort.workspace(), self.transfer_bytes), Ok)?;
         loop {
             while let Some(job) = self.next_job() {
                 let (position, batches) = match &job {

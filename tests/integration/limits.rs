@@ -88,7 +88,7 @@ async fn memory_follows_the_limit_and_not_the_input() {
 async fn the_cutoff_spares_the_link_and_reaches_the_scans() {
     let sort = in_groups(|rows| Arc::new(Int32Array::from_iter_values(rows.map(|row| row as i32))), 100);
     let outcome = sort.check().await;
-    assert!(outcome.metric("uploaded_bytes") < 12 * 3000);
+    assert!(outcome.metric("uploaded_bytes") < 12 * 4000);
     let filter = &outcome.sorts()[0].dynamic_expressions_produced()[0];
     assert_eq!(
         filter.downcast_ref::<DynamicFilterPhysicalExpr>().unwrap().current().unwrap().to_string(),

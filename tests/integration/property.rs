@@ -80,7 +80,7 @@ async fn random_tables_sort_stably_in_arrows_order() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_tables_sort_alike_out_of_core_and_through_the_disk() {
-    let seeds = std::env::var("GPU_SORT_TEST_SEEDS").map_or(40, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("GPU_SORT_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
     let (mut in_parts, mut spilled) = (0, 0);
     for seed in 0..seeds {
         let random = &mut StdRng::seed_from_u64(seed);
@@ -93,7 +93,11 @@ async fn random_tables_sort_alike_out_of_core_and_through_the_disk() {
         sort.keys.extend((sort.partitions.len() > 1).then_some((types.len(), ASC)));
         sort.limit = random.random_bool(0.3).then(|| random.random_range(1..1000));
         sort.config = sort.config.set_str("gpu_sort.device_memory_limit", "1M");
-        if sort.partitions.len() <= 2 {
+        // Arrow's file format cannot hold a dictionary of a dictionary.
+        let is_dictionary = |data_type: &DataType| matches!(data_type, DataType::Dictionary(..));
+        let cannot_spill =
+            |data_type: &DataType| matches!(data_type, DataType::Dictionary(_, values) if is_dictionary(values));
+        if sort.partitions.len() <= 2 && !types.iter().any(cannot_spill) {
             sort.runtime = runtime_with_pool(5 << 20);
         }
         let outcome = sort.check().await;

@@ -35,7 +35,7 @@ fn keys(rows: usize, key: impl FnMut(usize) -> usize) -> ArrayRef {
 /// The budgets run out during the upload, the assembly and the sort, and then suffice.
 #[tokio::test(flavor = "multi_thread")]
 async fn every_budget_sorts_on_the_device() {
-    for (limit, in_parts) in [("1M", true), ("1500K", true), ("1800K", true), ("16M", false)] {
+    for (limit, in_parts) in [("1M", true), ("1200K", true), ("1500K", true), ("16M", false)] {
         let outcome = run_beside_stock(&session(under(limit)), ROWS, SQL).await;
         assert_eq!((outcome.placement(), outcome.metric("sorted_runs") > 0), ((ROWS, 0), in_parts), "{limit}");
         assert_eq!(outcome.metric("spill_count"), 0);
@@ -113,7 +113,7 @@ async fn computed_keys_limits_windows_and_joins() {
         "SELECT * FROM t ORDER BY s DESC, -id LIMIT 15000 OFFSET 10",
         "SELECT * FROM t ORDER BY k, id LIMIT 50",
         "SELECT id, row_number() OVER (PARTITION BY k % 2 ORDER BY s || s || s || s, id) FROM t ORDER BY id",
-        "SELECT a.s, b.s FROM t a JOIN t b ON a.id = 19999 - b.id ORDER BY a.id",
+        "SELECT a.s, b.s FROM t a JOIN t b ON a.id = 19999 - b.id ORDER BY b.s, a.id",
     ] {
         let config = under("1M").set_bool("datafusion.optimizer.prefer_hash_join", false);
         let outcome = run_beside_stock(&session(config), ROWS, sql).await;
@@ -125,7 +125,7 @@ async fn computed_keys_limits_windows_and_joins() {
 async fn runs_carry_a_volatile_key() {
     let session = session(under("1M"));
     register_sample(&session, ROWS);
-    let outcome = run(&session, "SELECT CAST(id AS DOUBLE), s FROM t ORDER BY id + random() / 2").await;
+    let outcome = run(&session, "SELECT id * 1.0 AS number, s FROM t ORDER BY id + random() / 2").await;
     assert!(outcome.metric("sorted_runs") > 1);
     let ids = outcome.batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Float64Type>().values().to_vec());
     assert!(ids.eq((0..ROWS).map(|id| id as f64)));

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::lowering::Leaf;
+use super::numbers::is_number;
 use super::piece::Piece;
 use crate::algorithm::map_blocks;
 use crate::algorithm::tuning::MAP_THREADS;
@@ -30,6 +31,7 @@ struct AssembleArgs {
 
 const ASSEMBLE_BITS: Kernel<AssembleArgs> = Kernel::new(c"assemble_bits", MAP_THREADS);
 const ASSEMBLE_FIXED: Kernel<AssembleArgs> = Kernel::new(c"assemble_fixed", MAP_THREADS);
+const ASSEMBLE_NUMBERS: Kernel<AssembleArgs> = Kernel::new(c"assemble_numbers", MAP_THREADS);
 const ASSEMBLE_STRINGS: Kernel<AssembleArgs> = Kernel::new(c"assemble_strings", MAP_THREADS);
 
 /// Joins pieces, each given with its rows, into one column.
@@ -60,7 +62,10 @@ pub(super) fn assemble(stream: &Stream, leaf: &Leaf, pieces: &[(&Piece, usize)])
     let values = match leaf.storage {
         Storage::Bits => join_bits(|piece| piece.values),
         Storage::Fixed(0) => stream.allocate::<u8>(0),
-        Storage::Fixed(width) => join(&ASSEMBLE_FIXED, |piece| piece.values, DevicePtr::NULL, width, rows * width),
+        Storage::Fixed(width) => {
+            let kernel = if is_number(width) { &ASSEMBLE_NUMBERS } else { &ASSEMBLE_FIXED };
+            join(kernel, |piece| piece.values, DevicePtr::NULL, width, rows * width)
+        }
         Storage::Strings(headers) => {
             join(&ASSEMBLE_STRINGS, |piece| piece.values, (&validity).into(), headers as usize, rows * STRING_BYTES)
         }

@@ -3,9 +3,12 @@
 mod assemble;
 mod dictionary;
 mod lowering;
+mod numbers;
+mod pages;
 mod piece;
 mod size;
 mod table;
+mod views;
 
 pub use dictionary::DictionaryValues;
 pub use lowering::{Key, Shape, holds, is_sortable};

@@ -73,11 +73,12 @@ fn spanned<O: OffsetSizeTrait>(offsets: &[O]) -> usize {
 }
 
 fn viewed<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
-    let views = array.views();
-    if array.data_buffers().is_empty() {
-        return views.len() * STRING_BYTES;
-    }
+    array.len() * STRING_BYTES + if array.data_buffers().is_empty() { 0 } else { sampled_heap_bytes(array.views()) }
+}
+
+/// About the bytes of data buffers that `views` point to.
+pub(super) fn sampled_heap_bytes(views: &[u128]) -> usize {
     let step = views.len().div_ceil(SAMPLED_VIEWS).max(1);
     let lengths = views.iter().step_by(step).map(|&view| view as u32 as usize);
-    views.len() * STRING_BYTES + step * lengths.filter(|&length| length > INLINE_BYTES).sum::<usize>()
+    step * lengths.filter(|&length| length > INLINE_BYTES).sum::<usize>()
 }

@@ -96,13 +96,14 @@ impl Table {
 
         let heap = workspace.allocate(plans.iter().map(PiecePlan::heap_bytes).sum())?;
         let sections = workspace.allocate(plans.iter().map(PiecePlan::section_bytes).sum())?;
-        let heaps: Vec<_> =
-            stager.upload(&heap, |writer| plans.iter().map(|plan| plan.write_heap(writer)).collect())?;
-        let pieces = stager.upload(&sections, |writer| {
-            plans.iter().zip(heaps).map(|(plan, heap)| plan.write_sections(writer, heap)).collect()
-        })?;
+        let mut writer = stager.writer(&heap);
+        let heaps = plans.iter().map(|plan| plan.write_heap(&mut writer)).collect::<Result<Vec<_>, _>>()?;
+        sent += writer.finish()?;
+        let mut writer = stager.writer(&sections);
+        let pieces = plans.iter().zip(heaps).map(|(plan, heap)| plan.write_sections(&mut writer, heap));
+        let pieces = pieces.collect::<SortResult<_>>()?;
+        sent += writer.finish()?;
 
-        sent += heap.bytes() + sections.bytes();
         self.uploads.lock().push(Upload { position, rows, pieces, _sections: sections, heap });
         Ok(sent)
     }

@@ -122,7 +122,7 @@ impl SortedRows {
         let queued = layout.gather(&lane.stream, &self.table, order, lane.scratch.ptr());
         // Also after an error, so that whoever drops the lane has nothing to wait for.
         lane.stream.download(lane.scratch.ptr(), &mut memory).and(queued)?;
-        let host_order: Vec<u32> = lane.stream.read_many(order, host_rows)?;
+        let host_order: Vec<u32> = if host_rows == 0 { Vec::new() } else { lane.stream.read_many(order, host_rows)? };
         drop(lane);
 
         let downloaded = Downloaded::new(memory, self.lend_pinned);

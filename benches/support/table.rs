@@ -1,10 +1,13 @@
-//! The TPC-H table `lineitem` in memory.
+//! Tables in memory, and TPC-H's `lineitem` as one.
 
+use std::fs::{self, File};
+use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat_batches, take};
+use datafusion::arrow::compute::{concat, take};
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::ipc::writer::FileWriter;
 use datafusion::catalog::MemTable;
 use datafusion::error::Result;
 use rand::prelude::*;
@@ -15,17 +18,18 @@ use tpchgen_arrow::{LineItemArrow, RecordBatchIterator};
 
 use super::{cores, in_parallel};
 
-const BATCH_ROWS: usize = 8192;
+pub const BATCH_ROWS: usize = 8192;
 
-pub struct LineItem {
+pub struct Table {
+    pub name: &'static str,
     pub schema: SchemaRef,
     /// One a core.
     pub partitions: Vec<Vec<RecordBatch>>,
 }
 
-impl LineItem {
+impl Table {
     /// About 6 million rows a unit of `scale`, in `l_orderkey` order.
-    pub fn generate(scale: f64) -> Self {
+    pub fn lineitem(scale: f64) -> Self {
         Self::with_comments_from(TextPool::get_or_init_default(), scale)
     }
 
@@ -36,30 +40,39 @@ impl LineItem {
             let rows = LineItemGenerator::new_with_distributions_and_text_pool(scale, part, parts, distributions, text);
             LineItemArrow::new(rows).with_batch_size(BATCH_ROWS)
         };
-        Self { schema: Arc::clone(part(0).schema()), partitions: in_parallel(parts, |index| part(index).collect()) }
+        Self {
+            name: "lineitem",
+            schema: Arc::clone(part(0).schema()),
+            partitions: in_parallel(parts, |index| part(index).collect()),
+        }
     }
 
     /// Exactly `rows` rows, or all of scale factor 10 if that is fewer. The comments come from a
     /// small text, because TPC-H's own takes over a second to make.
-    pub fn with_rows(rows: usize) -> Self {
+    pub fn lineitem_of_rows(rows: usize) -> Self {
         let text = Box::leak(Box::new(TextPool::new(1 << 20, Distributions::static_default())));
-        let Self { schema, partitions } = Self::with_comments_from(text, (rows as f64 / 5.9e6).clamp(0.01, 10.0));
+        let Self { name, partitions, .. } = Self::with_comments_from(text, (rows as f64 / 5.9e6).clamp(0.01, 10.0));
         let mut missing = rows;
         let batches = partitions.into_iter().flatten().map_while(|batch| {
             let taken = batch.num_rows().min(missing);
             missing -= taken;
             (taken > 0).then(|| batch.slice(0, taken))
         });
-        Self::of_batches(schema, batches.collect())
+        Self::of_batches(name, batches.collect())
     }
 
-    fn of_batches(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
-        Self { schema, partitions: batches.chunks(batches.len().div_ceil(cores()).max(1)).map(<[_]>::to_vec).collect() }
+    /// There is at least one batch.
+    pub fn of_batches(name: &'static str, batches: Vec<RecordBatch>) -> Self {
+        let partitions = batches.chunks(batches.len().div_ceil(cores())).map(<[_]>::to_vec).collect();
+        Self { name, schema: batches[0].schema(), partitions }
     }
 
     /// The same rows in a seeded random order.
     pub fn shuffled(self) -> Result<Self> {
-        let whole = concat_batches(&self.schema, self.batches())?;
+        let columns = in_parallel(self.schema.fields().len(), |column| {
+            concat(&self.batches().map(|batch| batch.column(column).as_ref()).collect::<Vec<_>>())
+        });
+        let whole = RecordBatch::try_new(Arc::clone(&self.schema), columns.into_iter().collect::<Result<_, _>>()?)?;
         let mut order: Vec<u32> = (0..whole.num_rows() as u32).collect();
         order.shuffle(&mut StdRng::seed_from_u64(0));
 
@@ -69,7 +82,7 @@ impl LineItem {
             let columns = whole.columns().iter().map(|column| take(column, &rows, None).map(with_own_strings));
             RecordBatch::try_new(Arc::clone(&self.schema), columns.collect::<Result<_, _>>()?)
         });
-        Ok(Self::of_batches(self.schema, batches.into_iter().collect::<Result<_, _>>()?))
+        Ok(Self::of_batches(self.name, batches.into_iter().collect::<Result<_, _>>()?))
     }
 
     pub fn batches(&self) -> impl Iterator<Item = &RecordBatch> {
@@ -85,7 +98,19 @@ impl LineItem {
         Ok(self.batches().map(|batch| batch.project(&indices)).collect::<Result<_, _>>()?)
     }
 
-    pub fn table(&self) -> Result<MemTable> {
+    /// As Arrow files, one a partition.
+    pub fn export(&self, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder)?;
+        let written = in_parallel(self.partitions.len(), |index| {
+            let mut file =
+                FileWriter::try_new_buffered(File::create(folder.join(format!("{index:03}.arrow")))?, &self.schema)?;
+            self.partitions[index].iter().try_for_each(|batch| file.write(batch))?;
+            Ok(file.finish()?)
+        });
+        written.into_iter().collect()
+    }
+
+    pub fn provider(&self) -> Result<MemTable> {
         MemTable::try_new(Arc::clone(&self.schema), self.partitions.clone())
     }
 }
