@@ -1,7 +1,7 @@
 //! Host memory for transfers: pinned where the pool has some, ordinary otherwise.
 
 use std::collections::HashMap;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::panic::RefUnwindSafe;
 use std::slice;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,14 +17,37 @@ use super::{DeviceError, DeviceResult};
 
 const SMALL_PAGE_BYTES: usize = 4096;
 
-fn map(bytes: usize) -> DeviceResult<MmapMut> {
-    MmapMut::map_anon(bytes).map_err(|error| DeviceError::OutOfMemory(format!("host memory ({error})")))
+/// Zeroed memory that starts on a huge page, since those are many times faster to fault in and to free.
+struct Mapping {
+    memory: MmapMut,
+    range: Range<usize>,
+}
+
+impl Mapping {
+    fn new(bytes: usize) -> DeviceResult<Self> {
+        // The slack is never touched, so it costs nothing.
+        let memory = MmapMut::map_anon(bytes + 2 * PAGE_BYTES);
+        let memory = memory.map_err(|error| DeviceError::OutOfMemory(format!("host memory ({error})")))?;
+        let start = memory.as_ptr().align_offset(PAGE_BYTES);
+        // A last huge page that would be more than an eighth of waste is left to small ones.
+        #[cfg(target_os = "linux")]
+        let _ = memory.advise_range(
+            memmap2::Advice::HugePage,
+            start,
+            (bytes + (bytes / 8).min(PAGE_BYTES - 1)) / PAGE_BYTES * PAGE_BYTES,
+        );
+        Ok(Self { memory, range: start..start + bytes })
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        &mut self.memory[self.range.clone()]
+    }
 }
 
 /// Maps huge pages and registers them, which is several times faster than `cuMemHostAlloc`.
 pub(super) struct PinnedRegions {
     driver: &'static dyn Driver,
-    mappings: Mutex<HashMap<u64, MmapMut>>,
+    mappings: Mutex<HashMap<u64, Mapping>>,
 }
 
 impl PinnedRegions {
@@ -35,12 +58,8 @@ impl PinnedRegions {
 
 impl Regions for PinnedRegions {
     fn acquire(&self, bytes: usize) -> DeviceResult<u64> {
-        // The slack lets the region start on a huge page. It is never touched, so it costs nothing.
-        let mut mapping = map(bytes + PAGE_BYTES)?;
-        #[cfg(target_os = "linux")]
-        let _ = mapping.advise(memmap2::Advice::HugePage);
-        let skipped = mapping.as_ptr().align_offset(PAGE_BYTES);
-        let region = &mut mapping[skipped..][..bytes];
+        let mut mapping = Mapping::new(bytes)?;
+        let region = mapping.bytes();
         // Faulting the pages in here keeps that work out from under the driver's lock.
         for byte in region.iter_mut().step_by(SMALL_PAGE_BYTES) {
             *byte = 1;
@@ -65,7 +84,7 @@ impl Regions for PinnedRegions {
 
 enum Backing {
     Pinned(Block),
-    Pageable(MmapMut),
+    Pageable(Mapping),
 }
 
 /// Initialised bytes, aligned to at least 256. Any thread may drop it, at any time after its sort.
@@ -79,23 +98,27 @@ impl RefUnwindSafe for HostBuffer {}
 
 impl HostBuffer {
     pub(super) fn new(pinned: DeviceResult<Block>, len: usize) -> DeviceResult<Self> {
-        let backing = match pinned {
-            Ok(block) => Backing::Pinned(block),
-            Err(_) => Backing::Pageable(map(len.max(1))?),
-        };
-        Ok(Self { backing, len })
+        pinned.map_or_else(|_| Self::pageable(len), |block| Ok(Self { backing: Backing::Pinned(block), len }))
+    }
+
+    fn pageable(len: usize) -> DeviceResult<Self> {
+        Ok(Self { backing: Backing::Pageable(Mapping::new(len)?), len })
     }
 
     pub(super) fn is_pinned(&self) -> bool {
         matches!(self.backing, Backing::Pinned(_))
     }
 
-    /// Whether a consumer may keep this buffer for as long as it likes, without starving transfers
-    /// of pinned memory.
-    pub fn can_be_lent(&self) -> bool {
+    /// The same bytes, in a buffer that a consumer may keep for as long as it likes without starving
+    /// transfers of pinned memory.
+    pub fn into_lendable(self) -> DeviceResult<Self> {
         match &self.backing {
-            Backing::Pinned(block) => block.leaves_headroom(),
-            Backing::Pageable(_) => true,
+            Backing::Pinned(block) if !block.leaves_headroom() => {
+                let mut copy = Self::pageable(self.len)?;
+                copy.copy_from_slice(&self);
+                Ok(copy)
+            }
+            _ => Ok(self),
         }
     }
 }
@@ -107,7 +130,7 @@ impl Deref for HostBuffer {
         match &self.backing {
             // SAFETY: the block is `len` or more bytes of a live mapping, and no other block overlaps it.
             Backing::Pinned(block) => unsafe { slice::from_raw_parts(block.address() as *const u8, self.len) },
-            Backing::Pageable(mapping) => &mapping[..self.len],
+            Backing::Pageable(mapping) => &mapping.memory[mapping.range.clone()],
         }
     }
 }
@@ -117,7 +140,7 @@ impl DerefMut for HostBuffer {
         match &mut self.backing {
             // SAFETY: as in `deref`, and `self` is borrowed uniquely.
             Backing::Pinned(block) => unsafe { slice::from_raw_parts_mut(block.address() as *mut u8, self.len) },
-            Backing::Pageable(mapping) => &mut mapping[..self.len],
+            Backing::Pageable(mapping) => mapping.bytes(),
         }
     }
 }

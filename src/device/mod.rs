@@ -19,6 +19,7 @@ mod tenant;
 mod uncached;
 mod workspace;
 
+pub use budget::LEASES_PER_SORT;
 pub use error::{DeviceError, DeviceResult};
 pub use gpu::{DeviceChoice, Gpu, set_device_memory_cap, set_pinned_memory_cap};
 pub use host_memory::HostBuffer;

@@ -11,7 +11,7 @@ use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::BoxFuture;
@@ -27,6 +27,7 @@ use crate::sort::{GROUP_BYTES, Load, Position};
 
 /// Under a small memory pool groups are smaller, down to this.
 const MIN_GROUP_BYTES: usize = 32 << 10;
+const MAX_BATCHES_TO_READ_INLINE: usize = 16;
 
 /// Consecutive batches of one partition, none of them empty.
 pub struct Group {
@@ -65,7 +66,7 @@ impl Group {
 
 struct Reader {
     partition: usize,
-    stream: SendableRecordBatchStream,
+    stream: Batches,
     rows_read: usize,
     cutoff: Option<Arc<Cutoff>>,
     account: Arc<Account>,
@@ -94,8 +95,10 @@ impl Reader {
             };
             group.push(admitted, &mut self.ledger);
             let is_full = group.load.bytes >= self.group_bytes || group.holds.bytes() >= 4 * self.group_bytes;
+            // All partitions share the account's lock, so small batches are charged several at a time.
+            let is_due = group.holds.unsettled_bytes() >= self.group_bytes / 4;
             // A batch that the pool refuses ends the group, for the sort to make room.
-            goes_on = group.holds.settle().is_err() || is_full;
+            goes_on = is_full || (is_due && group.holds.settle().is_err());
         }
         Ok(Read { group, rows: self.rows_read - position.row, reader: goes_on.then_some(self) })
     }
@@ -140,8 +143,11 @@ impl Input {
         // What is read ahead cannot spill, so it must be a small share.
         let group_bytes = (account.share() / 16 / partitions.len().max(1)).clamp(MIN_GROUP_BYTES, GROUP_BYTES);
         let reader = |partition| {
+            // An in-memory table takes milliseconds to open, which the readers' tasks spend side by side.
+            let (child, context) = (Arc::clone(plan), Arc::clone(context));
             // The merge that we replaced made its inputs yield, so the planner added nothing for that.
-            let stream = make_cooperative(plan.execute(partition, Arc::clone(context))?);
+            let stream = stream::once(async move { child.execute(partition, context).map(make_cooperative) });
+            let stream = stream.try_flatten().boxed();
             let (cutoff, account) = (cutoff.clone(), Arc::clone(account));
             Ok(Reader { partition, stream, rows_read: 0, cutoff, account, ledger: Ledger::default(), group_bytes })
         };
@@ -166,7 +172,7 @@ impl Input {
         for reader in self.idle.drain(..) {
             let partition = reader.partition;
             // Waking a thread would take a small sort longer than reading its batches from memory does.
-            let read = match self.partitions.len() == 1 || (reader.rows_read == 0 && is_in_memory(&self.plan)) {
+            let read = match self.partitions.len() == 1 || is_small_and_in_memory(&self.plan, partition) {
                 true => reader.read().boxed(),
                 false => joined(SpawnedTask::spawn(reader.read())).map(Result::flatten).boxed(),
             };
@@ -181,7 +187,7 @@ impl Input {
 
     /// By partition, what [`Self::next`] has not returned.
     pub fn into_unread(self) -> BTreeMap<usize, Batches> {
-        let idle = self.idle.into_iter().map(|reader| (reader.partition, reader.stream.boxed()));
+        let idle = self.idle.into_iter().map(|reader| (reader.partition, reader.stream));
         let reading = self.reading.into_iter().map(|Reading { partition, read }| {
             let rest = read.map_ok(move |read| {
                 batches_of(read.group.batches).chain(stream::iter(read.reader).flat_map(|reader| reader.stream))
@@ -192,6 +198,8 @@ impl Input {
     }
 }
 
-fn is_in_memory(plan: &Arc<dyn ExecutionPlan>) -> bool {
-    plan.downcast_ref::<DataSourceExec>().is_some_and(|scan| scan.data_source().is::<MemorySourceConfig>())
+fn is_small_and_in_memory(plan: &Arc<dyn ExecutionPlan>, partition: usize) -> bool {
+    let table = plan.downcast_ref::<DataSourceExec>().and_then(|scan| scan.data_source().downcast_ref());
+    let batches = table.and_then(|table: &MemorySourceConfig| table.partitions().get(partition));
+    batches.is_some_and(|batches| batches.len() <= MAX_BATCHES_TO_READ_INLINE)
 }

@@ -123,6 +123,11 @@ impl Holds {
         self.own.lock().bytes
     }
 
+    pub fn unsettled_bytes(&self) -> usize {
+        let own = self.own.lock();
+        own.bytes - own.charge.bytes()
+    }
+
     /// Charges what is not charged yet.
     pub fn settle(&self) -> Result<()> {
         let own = &mut *self.own.lock();

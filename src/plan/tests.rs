@@ -273,7 +273,7 @@ async fn dropping_the_stream_during_any_call_stops_the_work_and_frees_everything
             futures::future::select(stream.try_collect::<Vec<_>>(), is_reached).await;
             drop(resume);
             bench.assert_all_is_freed().await;
-            // Each of at most four jobs may go on to its next wait.
+            // Each job may go on to its next wait.
             assert!(bench.faulty.calls() < call + 150, "{} calls after {call} in {scenario:?}", bench.faulty.calls());
         }
     }

@@ -58,13 +58,13 @@ pub struct Delivery {
     pub limit: Option<usize>,
     /// The size of one download.
     pub chunk_bytes: usize,
-    /// Whether batches may point into pinned memory, and share it. If not, each owns its buffers.
-    pub lend_pinned: bool,
+    /// Whether batches point into their chunk, which lives as long as any of them. If not, they are copies.
+    pub share_chunks: bool,
 }
 
 impl Delivery {
     pub fn new(batch_rows: usize, limit: Option<usize>) -> Self {
-        Self { batch_rows, limit, chunk_bytes: CHUNK_BYTES, lend_pinned: true }
+        Self { batch_rows, limit, chunk_bytes: CHUNK_BYTES, share_chunks: true }
     }
 }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::{CHUNK_BYTES, Columns, Delivery, DeviceSort, GROUP_BYTES, Load, Part, Position, Rows, SortKey, SortResult};
+use super::{CHUNK_BYTES, Columns, Delivery, DeviceSort, GROUP_BYTES, Part, Position, SortKey, SortResult};
 use crate::device::{Stager, Workspace};
 use crate::sort::max_threads;
 
@@ -53,18 +53,15 @@ impl WholeSort {
         part: &Part,
         delivery: Delivery,
     ) -> SortResult<Self> {
-        let rows: Rows = part.batches().collect();
-        let mut load = Load::default();
-        rows.batches().for_each(|batch| load += Load::of(batch.columns(), batch.num_rows()));
-        let transfer_bytes = (load.bytes / TRANSFERS).max(MIN_TRANSFER_BYTES).min(load.bytes);
-
-        let groups = rows.into_pieces(load.bytes.div_ceil(transfer_bytes.min(GROUP_BYTES))).enumerate().collect();
+        let bytes = part.footprint().div_ceil(2);
+        let transfer_bytes = (bytes / TRANSFERS).max(MIN_TRANSFER_BYTES).min(bytes);
+        let groups = part.joined().into_pieces(bytes.div_ceil(transfer_bytes.min(GROUP_BYTES))).enumerate().collect();
         let sort = DeviceSort::new(Arc::clone(workspace), Arc::clone(schema), keys)?;
         let idle = Mutex::new(Vec::new());
         let uploaded = in_parallel(groups, |(row, rows)| -> SortResult<usize> {
             let stager = idle.lock().pop();
             let mut stager = stager.map_or_else(|| Stager::new(workspace, transfer_bytes), Ok)?;
-            let batches: Vec<Columns> = rows.batches().map(|batch| batch.into_parts().1).collect();
+            let batches: Vec<Columns> = rows.into_batches().map(|batch| batch.into_parts().1).collect();
             let sent = sort.upload(&mut stager, Position { source: 0, row }, &batches)?;
             idle.lock().push(stager);
             Ok(sent)
@@ -74,7 +71,13 @@ impl WholeSort {
         let mut bounds = vec![0];
         part.runs.iter().for_each(|run| bounds.push(bounds[bounds.len() - 1] + run.len() as u32));
         bounds.dedup();
-        let sorted = sort.sort(Delivery { chunk_bytes: transfer_bytes.min(CHUNK_BYTES), ..delivery }, &bounds)?;
+        // Nearly whole huge pages, for a chunk that has to leave pinned memory.
+        let chunk_bytes = if transfer_bytes > CHUNK_BYTES / 8 {
+            CHUNK_BYTES / 4 * (transfer_bytes >> 21).clamp(1, 4)
+        } else {
+            transfer_bytes
+        };
+        let sorted = sort.sort(Delivery { chunk_bytes, ..delivery }, &bounds)?;
         let chunks = in_parallel((0..sorted.chunk_count()).collect(), |index| sorted.chunk(index))?;
         Ok(Self {
             uploaded_bytes: uploaded.into_iter().sum(),

@@ -39,6 +39,37 @@ async fn floats_keep_their_total_order_and_nan_payloads() {
     }
 }
 
+/// Every page of a column may have a width of its own. The first value is the page's base.
+#[tokio::test]
+async fn numbers_at_the_edges_of_each_packed_width() {
+    let distances =
+        [7, 15, 31, 63].into_iter().flat_map(|bits| [(1i128 << bits) - 1, 1 << bits, -1 << bits, (-1 << bits) - 1]);
+    for (distance, base) in distances.zip([0, -1, i64::MAX.into(), i64::MIN.into(), 1000].into_iter().cycle()) {
+        let values = [base, base + distance, base + 1];
+        let columns: Vec<ArrayRef> = vec![
+            scattered(3),
+            Arc::new(Decimal128Array::from_iter_values(values)),
+            Arc::new(Int64Array::from_iter_values(values.map(|value| value as i64))),
+            Arc::new(UInt32Array::from_iter_values(values.map(|value| value as u32))),
+            Arc::new(Int16Array::from_iter_values(values.map(|value| value as i16))),
+        ];
+        Sort::of_batches(vec![batch(columns)]).check().await;
+    }
+}
+
+#[tokio::test]
+async fn pages_span_batches_and_take_only_the_bytes_that_they_need() {
+    let rows = 4 * 8192;
+    let numbers = (0..rows as i64)
+        .map(|row| (1 << 40) + row * 7919 % [100, 20_000, 100, 1 << 30][row as usize / 8192] * (1 + row / 30_000));
+    let text = (0..rows).map(|row| "s".repeat(if row == rows - 1 { 256 } else { row % 14 }));
+    let whole =
+        batch(vec![Arc::new(Int64Array::from_iter_values(numbers)), Arc::new(StringViewArray::from_iter_values(text))]);
+    let sort = Sort::of_batches((0..rows).step_by(3000).map(|row| whole.slice(row, 3000.min(rows - row))).collect());
+    // Numbers of 1, 2, 2 and 4 bytes, three pages of packed strings and one of views, and the strings' bytes.
+    assert!(sort.check().await.metric("uploaded_bytes") < 8192 * (9 + 3 * 4 + 16 + 4 * 7));
+}
+
 #[tokio::test]
 async fn strings_with_long_common_prefixes() {
     let random = &mut StdRng::seed_from_u64(0);

@@ -52,7 +52,7 @@ fn random_sort(random: &mut StdRng, types: &[DataType], keys: usize, max_batch_r
 
     let keys = (0..keys).map(|index| (index, SortOptions::new(random.random(), random.random()))).collect();
     let batch_rows = *[7, 33, 100, 1024, 8192].choose(random).unwrap();
-    // Without pinned memory the output is pageable, and with little it is copied to the heap.
+    // Without pinned memory the output is pageable, and with little it is copied out of it.
     let pinned = *["auto", "auto", "0", "1K"].choose(random).unwrap();
     let config = forced_config().with_batch_size(batch_rows).set_str("gpu_sort.pinned_memory_limit", pinned);
     Sort { schema, partitions, keys, limit: None, config, runtime: Arc::default() }

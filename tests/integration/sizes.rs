@@ -48,7 +48,7 @@ async fn one_batch_larger_than_the_device_stays_stable_in_any_order() {
     let orders: [fn(usize) -> usize; 5] = [|_| 7, |row| row, |row| ROWS - row, |row| row % 3, |row| row * 7919 % 1009];
     for key in orders {
         let outcome = out_of_core(vec![keys(ROWS, key), filler(ROWS, 200)]).check().await;
-        assert!(outcome.metric("sorted_runs") > 8);
+        assert!(outcome.metric("sorted_runs") > 4);
     }
 }
 
@@ -70,7 +70,7 @@ async fn ties_keep_the_order_of_each_partition() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_thousand_runs() {
-    let rows = 5200;
+    let rows = 7200;
     let outcome = out_of_core(vec![keys(rows, |row| row * 7919 % 1009), filler(rows, 20_000)]).check().await;
     assert!(outcome.metric("sorted_runs") >= 1000, "{}", outcome.metric("sorted_runs"));
 }
@@ -78,7 +78,7 @@ async fn a_thousand_runs() {
 #[tokio::test(flavor = "multi_thread")]
 async fn wide_rows() {
     let columns = (0..300).map(|column| keys(1500, |row| (row + column) * 7919 % 251));
-    assert!(out_of_core(columns.collect()).check().await.metric("sorted_runs") > 8);
+    assert!(out_of_core(columns.collect()).check().await.metric("sorted_runs") > 4);
 }
 
 /// Sampled views miss the long strings, so parts turn out larger than planned.
@@ -90,7 +90,7 @@ async fn long_strings_among_short_ones() {
     let mut sort =
         out_of_core(vec![Arc::new(StringViewArray::from_iter_values((0..3200).map(string))), filler(3200, 4)]);
     sort.keys = vec![(0, DESC)];
-    assert!(sort.check().await.metric("sorted_runs") > 8);
+    assert!(sort.check().await.metric("sorted_runs") > 4);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -3,6 +3,7 @@
 //! A job starts with its rows on the host and ends with them there, all on one blocking thread. So it
 //! gives its device memory back whatever the input, the consumer and the runtime do.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -15,7 +16,7 @@ use datafusion::physical_expr::projection::Projector;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use crate::device::Tenant;
+use crate::device::{LEASES_PER_SORT, Tenant};
 use crate::plan::keys::Keys;
 use crate::plan::metrics::RunMetrics;
 use crate::plan::output::project;
@@ -23,8 +24,6 @@ use crate::plan::run::OnDevice;
 use crate::plan::workers::{Stop, on_device};
 use crate::sort::{Delivery, Part, SortError, WholeSort, in_parallel};
 
-/// As many as there are leases within a device budget.
-const JOBS_IN_FLIGHT: usize = 4;
 /// Larger parts are no faster a row, and pin more memory.
 const MAX_FOOTPRINT: usize = 256 << 20;
 /// What a sort needs on the device however few its rows.
@@ -38,7 +37,7 @@ const MAX_BLOCK_ROWS: usize = 8192;
 /// What becomes of a job's rows.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Destination {
-    /// A run, whose blocks have their keys and own their memory.
+    /// A run that stays in memory.
     Host,
     /// A run that is written at once.
     Disk,
@@ -54,6 +53,8 @@ pub struct Jobs {
     pub run_schema: SchemaRef,
     projectors: Vec<Projector>,
     batch_rows: usize,
+    /// That saves a copy, but frees memory in steps too large to keep to a limit.
+    runs_share_chunks: bool,
     metrics: Arc<RunMetrics>,
     /// The largest part that is expected to fit. It falls when one does not.
     footprint: AtomicUsize,
@@ -67,6 +68,7 @@ impl Jobs {
             run_schema: run.keys.extended_schema(),
             projectors: run.stock.projectors()?,
             batch_rows: run.delivery().batch_rows,
+            runs_share_chunks: run.account.is_unbounded(),
             metrics: Arc::clone(&run.metrics),
             footprint: AtomicUsize::new(footprint_within(run.tenant.lease_bytes())),
         })
@@ -88,8 +90,8 @@ impl Jobs {
     fn sort(&self, order: &Order) -> Result<Vec<Vec<RecordBatch>>, Stop> {
         let _timer = self.metrics.baseline.elapsed_compute().timer();
         let whole = match order.is_input && self.keys.any_computed() {
-            true => self.with_keys(&order.part)?,
-            false => order.part.duplicate(),
+            true => Cow::Owned(self.with_keys(&order.part)?),
+            false => Cow::Borrowed(&order.part),
         };
         let (mut pieces, mut sorted, mut failures, mut limit) = (vec![whole], Vec::new(), 0, order.limit);
         while limit != Some(0)
@@ -106,8 +108,9 @@ impl Jobs {
                     failures += 1;
                     let least = footprint_within(self.tenant.lease_bytes()) / 16;
                     self.footprint.fetch_min((order.part.footprint() / 4 * 3).max(least), Relaxed);
-                    let first = piece.take_first(piece.footprint() / 2, &self.keys.columns, iter::empty())?;
-                    pieces.extend([piece, first]);
+                    let half = piece.footprint() / 2;
+                    let first = piece.to_mut().take_first(half, &self.keys.columns, iter::empty())?;
+                    pieces.extend([piece, Cow::Owned(first)]);
                 }
                 Err(stop) => return Err(stop),
             }
@@ -123,8 +126,8 @@ impl Jobs {
                 (&self.run_schema, rows.clamp(1, MAX_BLOCK_ROWS))
             }
         };
-        let lend_pinned = order.destination != Destination::Host;
-        let delivery = Delivery { lend_pinned, ..Delivery::new(batch_rows, limit) };
+        let share_chunks = order.destination != Destination::Host || self.runs_share_chunks;
+        let delivery = Delivery { share_chunks, ..Delivery::new(batch_rows, limit) };
         let sorted = WholeSort::run(&self.tenant.leased_workspace()?, schema, &self.keys.columns, piece, delivery)?;
         self.metrics.uploaded_bytes.add(sorted.uploaded_bytes);
         self.metrics.downloaded_bytes.add(sorted.downloaded_bytes);
@@ -173,7 +176,7 @@ pub struct Pipeline(VecDeque<(Arc<Order>, Pending)>);
 
 impl Pipeline {
     pub fn is_full(&self) -> bool {
-        self.0.len() >= JOBS_IN_FLIGHT
+        self.0.len() >= LEASES_PER_SORT
     }
 
     pub fn start(&mut self, jobs: &Arc<Jobs>, order: Order) {

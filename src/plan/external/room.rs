@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use crate::plan::memory::{Account, Charge};
 
 /// The room, in footprints of a part. A part's rows are at most half of its footprint, and the room
-/// holds the rows in, the pinned memory and the rows out of four jobs, the output that is being
+/// holds the rows in, the pinned memory and the rows out of the jobs in flight, the output that is being
 /// consumed, and what is read ahead from disk.
 const FOOTPRINTS: usize = 8;
 /// Below this a job is mostly overhead.

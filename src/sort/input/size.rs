@@ -12,8 +12,8 @@ const SAMPLED_VIEWS: usize = 16;
 
 /// The least that a row of a host column counts for, which stands for the work of gathering it.
 const HOST_ROW_BYTES: usize = 64;
-/// What the rounds of a string key keep on the device for each row. Other keys need less.
-const ROUND_BYTES_PER_ROW: usize = 44;
+/// What a round of the sort keeps on the device for each row. Later rounds may need half as much again.
+const ROUND_BYTES_PER_ROW: usize = 28;
 
 /// An amount of input.
 #[derive(Clone, Copy, Default)]
@@ -27,7 +27,7 @@ impl Load {
         Self { rows, bytes: columns.iter().map(|column| estimate_bytes(column)).sum::<usize>().max(rows) }
     }
 
-    /// The device memory that a sort of it needs: the columns, and either their pieces or the rounds' buffers.
+    /// About the device memory that a sort of it needs: the columns, and either their pieces or the rounds' buffers.
     pub fn footprint(self) -> usize {
         self.bytes + self.bytes.max(self.rows * ROUND_BYTES_PER_ROW)
     }

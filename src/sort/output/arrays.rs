@@ -8,23 +8,24 @@ use datafusion::arrow::array::{ArrayData, ArrayRef, BooleanArray, NullArray, mak
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 
-use crate::device::HostBuffer;
+use crate::device::{DeviceResult, HostBuffer};
 
 /// One chunk on the host.
 pub struct Downloaded {
     memory: Arc<HostBuffer>,
-    lent: bool,
+    shared: bool,
 }
 
 impl Downloaded {
-    pub fn new(memory: HostBuffer, lend: bool) -> Self {
-        Self { lent: lend && memory.can_be_lent(), memory: Arc::new(memory) }
+    /// Buffers point into the chunk if it is `shared`, and are copies of their own if not.
+    pub fn new(memory: HostBuffer, shared: bool) -> DeviceResult<Self> {
+        Ok(Self { memory: Arc::new(if shared { memory.into_lendable()? } else { memory }), shared })
     }
 
     /// The buffer's capacity is its length, so whoever accounts for a batch counts only its own bytes.
     pub fn buffer(&self, start: usize, len: usize) -> Buffer {
         let bytes = &self.memory[start..start + len];
-        if !self.lent {
+        if !self.shared {
             return Buffer::from_slice_ref(bytes);
         }
         // SAFETY: the owner keeps these bytes alive, and nothing writes to them once they are shared.

@@ -52,7 +52,7 @@ pub struct SortedRows {
     table: DeviceTable,
     order: DeviceBuffer,
     batching: Batching,
-    lend_pinned: bool,
+    share_chunks: bool,
     lanes: Vec<Mutex<Lane>>,
 }
 
@@ -102,7 +102,7 @@ impl SortedRows {
             table,
             order,
             batching,
-            lend_pinned: delivery.lend_pinned,
+            share_chunks: delivery.share_chunks,
             lanes,
         })
     }
@@ -125,7 +125,7 @@ impl SortedRows {
         let host_order: Vec<u32> = if host_rows == 0 { Vec::new() } else { lane.stream.read_many(order, host_rows)? };
         drop(lane);
 
-        let downloaded = Downloaded::new(memory, self.lend_pinned);
+        let downloaded = Downloaded::new(memory, self.share_chunks)?;
         let mut chunk = Chunk { batches: Vec::new(), downloaded_bytes: layout.bytes + size_of_val(&host_order[..]) };
         for batch in batches {
             let rows = layout.rows_of(batch);

@@ -13,7 +13,7 @@ use super::{SortKey, SortResult};
 
 /// Rows to sort: one stretch in any order, or several runs that are each in order. Rows that tie keep
 /// the order in which they stand here.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Part {
     pub runs: Vec<Rows>,
 }
@@ -36,9 +36,8 @@ impl Part {
         self.runs.iter().flat_map(Rows::batches)
     }
 
-    /// A part that shares the rows.
-    pub fn duplicate(&self) -> Self {
-        Self { runs: self.runs.iter().map(|run| run.batches().collect()).collect() }
+    pub fn joined(&self) -> Rows {
+        Rows::joined(&self.runs)
     }
 
     /// Takes rows of nearly `footprint`, and at least one unless it is empty. Of several runs it takes

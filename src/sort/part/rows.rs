@@ -6,6 +6,7 @@ use datafusion::arrow::array::RecordBatch;
 
 use crate::sort::Load;
 
+#[derive(Clone)]
 struct Block {
     batch: RecordBatch,
     /// The rows and the footprint of all that was pushed before it.
@@ -18,10 +19,15 @@ impl Block {
     fn end_row(&self) -> usize {
         self.first_row + self.batch.num_rows()
     }
+
+    /// `None` if that is all of them.
+    fn rows_from(&self, start: usize) -> Option<RecordBatch> {
+        (start > self.first_row).then(|| self.batch.slice(start - self.first_row, self.end_row() - start))
+    }
 }
 
 /// Row 0 is the first that is still in the queue. A batch's rows count as equal in size.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Rows {
     blocks: VecDeque<Block>,
     /// Counted like a block's first row.
@@ -109,11 +115,24 @@ impl Rows {
         taken
     }
 
+    /// The rows of all of `queues`, one after another.
+    pub(super) fn joined(queues: &[Self]) -> Self {
+        let mut joined = Self::default();
+        for queue in queues {
+            for (batch, block) in queue.batches().zip(&queue.blocks) {
+                let footprint = scale(block.footprint, batch.num_rows(), block.batch.num_rows());
+                joined.push_weighed(batch, footprint);
+            }
+        }
+        joined
+    }
+
+    pub fn into_batches(self) -> impl Iterator<Item = RecordBatch> {
+        self.blocks.into_iter().map(move |block| block.rows_from(self.start).unwrap_or(block.batch))
+    }
+
     pub fn batches(&self) -> impl Iterator<Item = RecordBatch> {
-        self.blocks.iter().map(|block| match self.start.saturating_sub(block.first_row) {
-            0 => block.batch.clone(),
-            gone => block.batch.slice(gone, block.batch.num_rows() - gone),
-        })
+        self.blocks.iter().map(|block| block.rows_from(self.start).unwrap_or_else(|| block.batch.clone()))
     }
 
     /// The batches that the queue still keeps alive.

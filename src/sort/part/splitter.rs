@@ -12,7 +12,9 @@ use super::rows::{Rows, partition_point, scale};
 use crate::sort::SortKey;
 
 /// Guesses by interpolation. Later ones halve what is in question, which always gets there.
-const INTERPOLATIONS: usize = 3;
+const INTERPOLATIONS: usize = 4;
+/// Runs are usually alike, so the first guess asks only about this many.
+const FIRST_OFFERS: usize = 8;
 
 /// One row of one run.
 #[derive(Clone, Copy)]
@@ -53,7 +55,8 @@ impl Runs<'_> {
             }
             let goal = footprint - footprint / 16;
             let share = if attempt < INTERPOLATIONS { (goal - fits, too_much - fits) } else { (1, 2) };
-            let splitter = self.sample(&low, &high, share)?;
+            let every = if attempt == 0 { self.runs.len().div_ceil(FIRST_OFFERS) } else { 1 };
+            let splitter = self.sample(&low, &high, share, every)?;
             let mut cuts = self.cut_after(splitter, &low, &high)?;
             // The last row in question must not bring back `high` for ever.
             if cuts == high {
@@ -68,13 +71,20 @@ impl Runs<'_> {
         self.runs.iter().zip(cuts).map(|(run, &rows)| run.footprint_of_first(rows)).sum()
     }
 
-    /// A row that about a `share` of those in question precede, whether the runs overlap or not: each
-    /// run offers its row at that share, and among those the one at that share of all rows is taken.
-    fn sample(&self, low: &Cuts, high: &Cuts, (part, whole): (usize, usize)) -> Result<Splitter, ArrowError> {
+    /// A row that about a `share` of those in question precede, whether the runs overlap or not: one
+    /// run in `every` offers its row at that share, and among those the one at that share of all rows is taken.
+    fn sample(
+        &self,
+        low: &Cuts,
+        high: &Cuts,
+        (part, whole): (usize, usize),
+        every: usize,
+    ) -> Result<Splitter, ArrowError> {
         let rows = |run: usize| high[run] - low[run];
         let offer = |run: usize| Splitter { run, row: low[run] + scale(rows(run), part, whole).min(rows(run) - 1) };
-        let offers = self.in_order((0..self.runs.len()).filter(|&run| rows(run) > 0).map(offer).collect())?;
-        let mut to_pass = scale((0..self.runs.len()).map(rows).sum(), part, whole);
+        let offers =
+            self.in_order((0..self.runs.len()).filter(|&run| rows(run) > 0).step_by(every).map(offer).collect())?;
+        let mut to_pass = scale(offers.iter().map(|offer| rows(offer.run)).sum(), part, whole);
         let passed =
             offers.iter().take_while(|offer| to_pass.checked_sub(rows(offer.run)).map(|left| to_pass = left).is_some());
         Ok(offers[passed.count().min(offers.len() - 1)])
