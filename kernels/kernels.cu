@@ -4,7 +4,6 @@
 #include "fixed_keys.cuh"
 #include "gather.cuh"
 #include "hybrid_sort.cuh"
-#include "mailbox.cuh"
 #include "radix_select.cuh"
 #include "radix_sort.cuh"
 #include "rank_merge.cuh"

@@ -17,8 +17,8 @@ const MAX_LEASE_BYTES: usize = 1 << 30;
 /// How soon a waiting lease notices that its query is gone.
 const CANCELLATION_CHECK: Duration = Duration::from_millis(5);
 
-/// One to upload, one to sort and one to download. More would make more runs, which cost more to cut.
-pub const LEASES_PER_SORT: usize = 3;
+/// Enough to overlap upload, sort and download. More would make more runs, which cost more to cut.
+pub const LEASES_PER_SORT: usize = 4;
 
 /// The largest lease under a limit.
 pub fn lease_bytes_within(limit: usize) -> usize {
@@ -110,7 +110,7 @@ mod tests {
     use super::*;
     use crate::device::DeviceError;
 
-    const CAP: usize = 300;
+    const CAP: usize = 400;
 
     fn wait_until_queued(budget: &Budget, leases: usize) {
         while budget.claims.lock().queue.len() < leases {
@@ -121,18 +121,18 @@ mod tests {
     #[test]
     fn open_ended_claims_leave_room_for_a_lease() {
         let budget = Arc::new(Budget::default());
-        assert!(budget.try_hold(200, CAP) && !budget.try_hold(1, CAP));
+        assert!(budget.try_hold(300, CAP) && !budget.try_hold(1, CAP));
         let lease = budget.lease(100, CAP, || Ok(())).unwrap();
         assert_eq!(budget.claimed(), CAP);
         drop(lease);
-        budget.release(200);
+        budget.release(300);
         assert_eq!(budget.claimed(), 0);
     }
 
     #[test]
     fn nothing_passes_a_waiting_lease() {
         let budget = Arc::new(Budget::default());
-        let first = budget.lease(250, CAP, || Ok(())).unwrap();
+        let first = budget.lease(350, CAP, || Ok(())).unwrap();
         thread::scope(|scope| {
             let large = scope.spawn(|| budget.lease(100, CAP, || Ok(())).unwrap());
             wait_until_queued(&budget, 1);
@@ -140,7 +140,7 @@ mod tests {
             wait_until_queued(&budget, 2);
             assert!(!budget.try_hold(10, CAP));
             assert_eq!(budget.lease(10, CAP, || Err(DeviceError::Cancelled)).err(), Some(DeviceError::Cancelled));
-            assert_eq!(budget.claimed(), 250);
+            assert_eq!(budget.claimed(), 350);
             drop(first);
             let _granted = (large.join().unwrap(), small.join().unwrap());
             assert_eq!(budget.claimed(), 110);

@@ -44,9 +44,9 @@ impl Faulty {
 }
 
 impl Gpu {
-    /// The bytes of the two pools and of the budget that are in use.
+    /// The bytes of the pools and of the budget that are in use.
     pub fn accounts(&self) -> [usize; 3] {
-        [self.device_pool.used(), self.pinned_pool.used(), self.budget.claimed()]
+        [self.device_pool.used(), self.pinned_pool.used() + self.pageable_pool.used(), self.budget.claimed()]
     }
 }
 
@@ -77,10 +77,6 @@ impl Driver for Faulty {
     unsafe fn unpin(&self, memory: *mut u8) {
         // SAFETY: by the caller's contract.
         unsafe { self.driver.unpin(memory) }
-    }
-
-    fn device_address(&self, pinned: *const u8) -> DeviceResult<DevicePtr> {
-        self.call("device_address")?.device_address(pinned)
     }
 
     fn create_stream(&self) -> DeviceResult<RawStream> {

@@ -10,15 +10,18 @@ use parking_lot::Mutex;
 
 use super::budget::Budget;
 use super::driver::{self, Driver, RawStream};
-use super::host_memory::PinnedRegions;
-use super::pool::{Pool, Regions};
+use super::host_memory::HostRegions;
+use super::pool::{Policy, Pool, Regions};
 use super::quota::Limit;
 use super::{DeviceError, DevicePtr, DeviceResult};
 
-/// Large enough that a 10 GB upload makes few driver calls, and small enough for a 4 GB card.
-const DEVICE_REGION_BYTES: usize = 64 << 20;
-/// Holds two output chunks, and takes a thread about 5 ms to fault in and pin.
-const PINNED_REGION_BYTES: usize = 16 << 20;
+// What sweeps leave spares small sorts the growing of a pool, which takes longer than they do.
+/// Regions large enough that a 10 GB upload makes few driver calls, and small enough for a 4 GB card.
+const DEVICE_POOL: Policy = Policy { min_region: 64 << 20, max_spare: usize::MAX, min_spare: 64 << 20 };
+/// A region holds two output chunks, and takes a thread about 5 ms to fault in and pin.
+const PINNED_POOL: Policy = Policy { min_region: 16 << 20, max_spare: usize::MAX, min_spare: 32 << 20 };
+/// It has no cap, so it keeps only so much for the next sort.
+const PAGEABLE_POOL: Policy = Policy { min_region: 16 << 20, max_spare: 2 << 30, min_spare: 0 };
 
 /// Memory goes back to the driver when it has been idle for one to two of these.
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
@@ -63,6 +66,8 @@ pub struct Gpu {
     pub(super) driver: &'static dyn Driver,
     pub(super) device_pool: Arc<Pool>,
     pub(super) pinned_pool: Arc<Pool>,
+    /// For results and runs beyond the pinned pool.
+    pub(super) pageable_pool: Arc<Pool>,
     pub(super) budget: Arc<Budget>,
     pub(super) idle_streams: Mutex<Vec<RawStream>>,
     /// Set once the context is known to be unusable.
@@ -112,13 +117,11 @@ impl Gpu {
         let driver = driver::open(choice)?;
         let default_cap = driver.free_memory()? / 5 * 4;
         let gpu = Self::new(Box::leak(driver), default_cap);
-        let pools = [(&gpu.device_pool, DEVICE_REGION_BYTES), (&gpu.pinned_pool, 2 * PINNED_REGION_BYTES)];
-        // What stays spares small sorts the growing of a pool, which takes longer than they do.
-        let pools = pools.map(|(pool, keep)| (Arc::clone(pool), keep));
+        let pools = [&gpu.device_pool, &gpu.pinned_pool, &gpu.pageable_pool].map(Arc::clone);
         let sweeper = thread::Builder::new().name("gpu-sort-sweeper".into()).spawn(move || {
             loop {
                 thread::sleep(SWEEP_PERIOD);
-                pools.iter().for_each(|(pool, keep)| pool.sweep(*keep));
+                pools.iter().for_each(|pool| pool.sweep());
             }
         });
         sweeper.map(|_| gpu).map_err(|error| DeviceError::OutOfMemory(format!("the process's threads ({error})")))
@@ -127,11 +130,12 @@ impl Gpu {
     pub(super) fn new(driver: &'static dyn Driver, default_cap: usize) -> Self {
         let regions = DeviceRegions { driver, default_cap };
         // Under a small cap, small regions let a large block find room by freeing some of them.
-        let region_bytes = DEVICE_REGION_BYTES.min(regions.cap().bytes / 32);
+        let pooled = Policy { min_region: DEVICE_POOL.min_region.min(regions.cap().bytes / 32), ..DEVICE_POOL };
         Self {
             driver,
-            device_pool: Pool::new(regions, (!driver.checks_bounds()).then_some(region_bytes)),
-            pinned_pool: Pool::new(PinnedRegions::new(driver), Some(PINNED_REGION_BYTES)),
+            device_pool: Pool::new(regions, if driver.checks_bounds() { Policy::NO_POOLING } else { pooled }),
+            pinned_pool: Pool::new(HostRegions::new(Some(driver)), PINNED_POOL),
+            pageable_pool: Pool::new(HostRegions::new(None), PAGEABLE_POOL),
             budget: Arc::default(),
             idle_streams: Mutex::default(),
             poison: OnceLock::new(),

@@ -10,7 +10,7 @@ mod error;
 pub mod faults;
 mod gpu;
 mod host_memory;
-mod mailbox;
+
 mod pool;
 mod quota;
 mod staging;

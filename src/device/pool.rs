@@ -68,12 +68,12 @@ impl FreeList {
         empty.map(|(&start, _)| start).collect()
     }
 
-    /// Removes those of the `empty` regions that leave at least `keep` bytes, and returns them.
-    fn remove_regions(&mut self, empty: BTreeSet<u64>, keep: usize) -> Vec<u64> {
+    /// Removes `empty` regions, largest first, until at most `spare` bytes are free. Returns them.
+    fn remove_regions(&mut self, empty: BTreeSet<u64>, spare: usize) -> Vec<u64> {
         let mut removed = Vec::new();
         let by_size: BTreeSet<_> = empty.into_iter().map(|start| (self.regions[&start], start)).collect();
-        for (size, start) in by_size.into_iter().rev() {
-            if self.reserved - size >= keep || size > keep {
+        for (_, start) in by_size.into_iter().rev() {
+            if self.reserved - self.used > spare {
                 self.regions.remove(&start);
                 self.idle.remove(&start);
                 self.reserved -= self.remove_gap(start);
@@ -100,18 +100,32 @@ impl FreeList {
 
 pub struct Pool {
     regions: Box<dyn Regions>,
-    /// `None` gives each block a region of its exact size, and keeps none.
-    min_region: Option<usize>,
+    policy: Policy,
     free: Mutex<FreeList>,
 }
 
+/// How a pool grows and shrinks.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// With 0, each block has a region of its exact size.
+    pub min_region: usize,
+    /// With more bytes than this free, empty regions go at once.
+    pub max_spare: usize,
+    /// What sweeps leave.
+    pub min_spare: usize,
+}
+
+impl Policy {
+    pub const NO_POOLING: Self = Self { min_region: 0, max_spare: 0, min_spare: 0 };
+}
+
 impl Pool {
-    pub fn new(regions: impl Regions + 'static, min_region: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { regions: Box::new(regions), min_region, free: Mutex::default() })
+    pub fn new(regions: impl Regions + 'static, policy: Policy) -> Arc<Self> {
+        Arc::new(Self { regions: Box::new(regions), policy, free: Mutex::default() })
     }
 
     pub fn allocate(self: &Arc<Self>, bytes: usize, quota: &Arc<Quota>) -> DeviceResult<Block> {
-        let alignment = self.min_region.map_or(ALIGNMENT, |_| BLOCK_ALIGNMENT);
+        let alignment = if self.policy.min_region == 0 { ALIGNMENT } else { BLOCK_ALIGNMENT };
         let bytes = bytes.max(1).next_multiple_of(alignment);
         let cap = self.cap();
         quota.charge(bytes, cap)?;
@@ -134,10 +148,13 @@ impl Pool {
                 return Ok(address);
             }
         }
-        let roomy = self.min_region.map_or(bytes, |least| bytes.next_multiple_of(PAGE_BYTES).max(least));
+        let roomy = match self.policy.min_region {
+            0 => bytes,
+            least => bytes.max(least).next_multiple_of(PAGE_BYTES),
+        };
         match self.grow(bytes, roomy, cap) {
             Err(DeviceError::OutOfMemory(_)) => {
-                self.trim();
+                self.trim(0);
                 self.grow(bytes, bytes, cap)
             }
             result => result,
@@ -167,15 +184,15 @@ impl Pool {
         self.free.lock().used
     }
 
-    /// Gives back every region that holds no block.
-    fn trim(&self) {
-        self.release(|free| free.remove_regions(free.empty_regions(), 0));
+    /// Gives back regions that hold no block, until at most `spare` bytes are free.
+    fn trim(&self, spare: usize) {
+        self.release(|free| free.remove_regions(free.empty_regions(), spare));
     }
 
-    /// Gives back the regions that have been empty since the last call, but for about `keep` bytes.
-    pub fn sweep(&self, keep: usize) {
+    /// Gives back the regions that have been empty since the last call.
+    pub fn sweep(&self) {
         self.release(|free| {
-            let removed = free.remove_regions(free.idle.clone(), keep);
+            let removed = free.remove_regions(free.idle.clone(), self.policy.min_spare);
             free.idle = free.empty_regions();
             removed
         });
@@ -190,7 +207,7 @@ impl Pool {
     }
 }
 
-/// Memory that goes back to its pool when dropped. With pooling on, that makes no driver call.
+/// Memory that goes back to its pool when dropped. Up to the pool's `max_spare`, that makes no call.
 pub struct Block {
     address: u64,
     bytes: usize,
@@ -215,9 +232,10 @@ impl Drop for Block {
         let mut free = self.pool.free.lock();
         free.used -= self.bytes;
         free.put(self.address, self.bytes);
+        let (spare, max_spare) = (free.reserved - free.used, self.pool.policy.max_spare);
         drop(free);
-        if self.pool.min_region.is_none() {
-            self.pool.trim();
+        if spare > max_spare {
+            self.pool.trim(max_spare);
         }
         // Only now can whoever waits for the quota find the memory.
         self.quota.refund(self.bytes);
@@ -262,7 +280,10 @@ mod tests {
     }
 
     fn pool(cap: usize) -> Arc<Pool> {
-        Pool::new(Adjacent { next: AtomicUsize::new(REGION), cap }, Some(REGION))
+        Pool::new(
+            Adjacent { next: AtomicUsize::new(REGION), cap },
+            Policy { min_region: REGION, max_spare: 20 * REGION, min_spare: REGION },
+        )
     }
 
     #[test]
@@ -282,7 +303,8 @@ mod tests {
             live.push(block);
         }
         live.clear();
-        pool.trim();
+        assert!(pool.free.lock().reserved <= 20 * REGION);
+        pool.trim(0);
         let free = pool.free.lock();
         assert_eq!((free.used, free.reserved, free.gaps.len(), quota.used_and_allowed().0), (0, 0, 0, 0));
     }
@@ -301,7 +323,7 @@ mod tests {
         let (pool, quota) = (pool(usize::MAX), quota(usize::MAX));
         let allocate = |regions: usize| pool.allocate(regions * REGION, &quota).unwrap();
         let regions_after_sweep = || {
-            pool.sweep(REGION);
+            pool.sweep();
             pool.free.lock().reserved / REGION
         };
         drop([allocate(1), allocate(1), allocate(4), allocate(8)]);

@@ -15,6 +15,8 @@ pub struct Limit {
 }
 
 impl Limit {
+    pub const NONE: Self = Self { name: "the address space", bytes: usize::MAX };
+
     pub fn exceeded(self) -> DeviceError {
         DeviceError::OutOfMemory(self.to_string())
     }
@@ -33,7 +35,7 @@ pub enum Claim {
     OpenEnded(Arc<Budget>),
     /// All at once, until the quota's last block is gone.
     Leased {
-        _lease: Lease,
+        _leases: [Lease; 2],
     },
 }
 

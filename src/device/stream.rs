@@ -1,6 +1,6 @@
 //! An ordered queue of work on the device.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
@@ -9,7 +9,6 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::driver::{Driver, Launch, RawStream};
-use super::mailbox::{COPY_WORDS, Mailbox, copy_words};
 use super::{DeviceBuffer, DeviceError, DevicePtr, DeviceResult, Workspace};
 
 /// A kernel of `kernels/`, and the `#[repr(C)]` mirror of the struct that it takes.
@@ -35,8 +34,6 @@ pub struct Stream {
     busy: Cell<bool>,
     /// Whether it goes back to the pool, or is the caller's.
     pooled: bool,
-    /// Opened when first needed.
-    mailbox: RefCell<Option<Mailbox>>,
 }
 
 impl Stream {
@@ -54,7 +51,7 @@ impl Stream {
 
     fn open(workspace: &Arc<Workspace>, raw: RawStream, pooled: bool) -> Self {
         workspace.stream_opened();
-        Self { raw, workspace: Arc::clone(workspace), busy: Cell::new(false), pooled, mailbox: RefCell::default() }
+        Self { raw, workspace: Arc::clone(workspace), busy: Cell::new(false), pooled }
     }
 
     pub fn workspace(&self) -> &Arc<Workspace> {
@@ -69,25 +66,7 @@ impl Stream {
 
     fn wait(&self) -> DeviceResult<()> {
         let _freed_after_the_wait = self.workspace.take_reclaimable();
-        let waited = if self.busy.replace(false) { self.workspace.gpu.driver.synchronize(self.raw) } else { Ok(()) };
-        self.mailbox.borrow_mut().iter_mut().for_each(Mailbox::clear);
-        waited
-    }
-
-    /// Claims `bytes` of the mailbox and has them filled. `None` if they must go by a copy engine.
-    fn post(&self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Option<DevicePtr> {
-        let mut mailbox = self.mailbox.borrow_mut();
-        if mailbox.is_none() && bytes > 0 {
-            *mailbox = Mailbox::open(&self.workspace);
-        }
-        let (room, address) = mailbox.as_mut()?.claim(bytes)?;
-        fill(room);
-        Some(address)
-    }
-
-    fn copy_words(&self, from: DevicePtr, to: DevicePtr, bytes: usize) -> DeviceResult<()> {
-        let (blocks, args) = copy_words(from, to, bytes);
-        self.launch(&COPY_WORDS, blocks, &args)
+        if self.busy.replace(false) { self.workspace.gpu.driver.synchronize(self.raw) } else { Ok(()) }
     }
 
     pub fn synchronize(&self) -> DeviceResult<()> {
@@ -119,12 +98,9 @@ impl Stream {
         self.queue().copy(self.raw, from, to, bytes)
     }
 
-    /// Copies a small table to the device.
+    /// Copies a small table to the device, and waits.
     pub fn write<T: Pod>(&self, values: &[T]) -> DeviceResult<DeviceBuffer> {
         let buffer = self.allocate::<T>(values.len())?;
-        if let Some(posted) = self.post(buffer.bytes(), |room| room.copy_from_slice(bytemuck::cast_slice(values))) {
-            return self.copy_words(posted, buffer.ptr(), buffer.bytes()).map(|()| buffer);
-        }
         // SAFETY: the stream is synchronized while `values` is still borrowed, also after an error.
         let queued = unsafe { self.start_upload(bytemuck::cast_slice(values), buffer.ptr()) };
         self.synchronize().and(queued)?;
@@ -145,24 +121,15 @@ impl Stream {
         self.synchronize().and(queued)
     }
 
-    /// [`Self::download`], for what may be small. `from` is aligned to 4 bytes.
-    fn receive(&self, from: DevicePtr, to: &mut [u8]) -> DeviceResult<()> {
-        let Some(posted) = self.post(to.len(), |_| ()) else { return self.download(from, to) };
-        let queued = self.copy_words(from, posted, to.len());
-        self.synchronize().and(queued)?;
-        self.mailbox.borrow().iter().for_each(|mailbox| to.copy_from_slice(mailbox.received(posted, to.len())));
-        Ok(())
-    }
-
     pub fn read<T: Pod>(&self, from: DevicePtr) -> DeviceResult<T> {
         let mut value = T::zeroed();
-        self.receive(from, bytemuck::bytes_of_mut(&mut value))?;
+        self.download(from, bytemuck::bytes_of_mut(&mut value))?;
         Ok(value)
     }
 
     pub fn read_many<T: Pod>(&self, from: DevicePtr, count: usize) -> DeviceResult<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
-        self.receive(from, bytemuck::cast_slice_mut(&mut values))?;
+        self.download(from, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
 

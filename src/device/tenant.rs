@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::budget::lease_bytes_within;
+use super::budget::{Budget, LEASES_PER_SORT, lease_bytes_within};
 use super::quota::{Claim, Limit, Quota};
 use super::{DeviceError, DeviceResult, Gpu, Workspace};
 
@@ -17,6 +17,8 @@ pub struct MemoryLimits {
 pub struct Tenant {
     pub(super) gpu: &'static Gpu,
     device_limit: Limit,
+    /// Keeps its own leases within that limit.
+    leases: Arc<Budget>,
     pub(super) pinned_quota: Arc<Quota>,
     cancelled: AtomicBool,
 }
@@ -28,6 +30,7 @@ impl Tenant {
         Arc::new(Self {
             gpu,
             device_limit: limit("gpu_sort.device_memory_limit", limits.device),
+            leases: Arc::default(),
             pinned_quota: Quota::new(pinned.bytes, pinned, Claim::None),
             cancelled: AtomicBool::new(false),
         })
@@ -51,8 +54,9 @@ impl Tenant {
     /// Blocks until [`Self::lease_bytes`] are free. The caller must then wait for nothing but the GPU.
     pub fn leased_workspace(self: &Arc<Self>) -> DeviceResult<Arc<Workspace>> {
         let bytes = self.lease_bytes();
-        let lease = self.gpu.budget.lease(bytes, self.gpu.device_pool.cap().bytes, || self.check_cancelled())?;
-        Ok(Workspace::new(self, Quota::new(bytes, self.device_budget(), Claim::Leased { _lease: lease })))
+        let own = self.leases.lease(bytes, LEASES_PER_SORT * bytes, || self.check_cancelled())?;
+        let shared = self.gpu.budget.lease(bytes, self.gpu.device_pool.cap().bytes, || self.check_cancelled())?;
+        Ok(Workspace::new(self, Quota::new(bytes, self.device_budget(), Claim::Leased { _leases: [shared, own] })))
     }
 
     pub fn lease_bytes(&self) -> usize {

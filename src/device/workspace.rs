@@ -6,8 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::pool::Block;
-use super::quota::Quota;
-use super::{DevicePtr, DeviceResult, Gpu, HostBuffer, Tenant};
+use super::quota::{Claim, Limit, Quota};
+use super::{DevicePtr, DeviceResult, Gpu, HostBuffer, Tenant, uncached};
 
 #[derive(Default)]
 struct Activity {
@@ -43,8 +43,27 @@ impl Workspace {
         DeviceBuffer { ptr, bytes, block: None, workspace: Arc::clone(self) }
     }
 
-    pub fn allocate_host(&self, bytes: usize) -> DeviceResult<HostBuffer> {
-        HostBuffer::new(self.gpu.pinned_pool.allocate(bytes, &self.tenant.pinned_quota), bytes)
+    /// Pinned, unless a limit on that is reached.
+    pub fn allocate_host(&self, len: usize) -> DeviceResult<HostBuffer> {
+        let pinned = self.gpu.pinned_pool.allocate(len, &self.tenant.pinned_quota);
+        pinned.map_or_else(|_| self.allocate_pageable(len), |block| Ok(HostBuffer { block, len }))
+    }
+
+    /// The same bytes, in a buffer that a consumer may keep for as long as it likes without starving
+    /// transfers of pinned memory.
+    pub fn make_lendable(&self, buffer: HostBuffer) -> DeviceResult<HostBuffer> {
+        if buffer.block.leaves_headroom() {
+            return Ok(buffer);
+        }
+        let mut copy = self.allocate_pageable(buffer.len())?;
+        uncached::copy(&mut copy, &buffer);
+        uncached::publish();
+        Ok(copy)
+    }
+
+    fn allocate_pageable(&self, len: usize) -> DeviceResult<HostBuffer> {
+        let unlimited = Quota::new(usize::MAX, Limit::NONE, Claim::None);
+        Ok(HostBuffer { block: self.gpu.pageable_pool.allocate(len, &unlimited)?, len })
     }
 
     pub(super) fn stream_opened(&self) {

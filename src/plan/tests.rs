@@ -274,7 +274,7 @@ async fn dropping_the_stream_during_any_call_stops_the_work_and_frees_everything
             drop(resume);
             bench.assert_all_is_freed().await;
             // Each job may go on to its next wait.
-            assert!(bench.faulty.calls() < call + 150, "{} calls after {call} in {scenario:?}", bench.faulty.calls());
+            assert!(bench.faulty.calls() < call + 200, "{} calls after {call} in {scenario:?}", bench.faulty.calls());
         }
     }
 }

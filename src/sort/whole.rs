@@ -71,12 +71,7 @@ impl WholeSort {
         let mut bounds = vec![0];
         part.runs.iter().for_each(|run| bounds.push(bounds[bounds.len() - 1] + run.len() as u32));
         bounds.dedup();
-        // Nearly whole huge pages, for a chunk that has to leave pinned memory.
-        let chunk_bytes = if transfer_bytes > CHUNK_BYTES / 8 {
-            CHUNK_BYTES / 4 * (transfer_bytes >> 21).clamp(1, 4)
-        } else {
-            transfer_bytes
-        };
+        let chunk_bytes = transfer_bytes.min(CHUNK_BYTES);
         let sorted = sort.sort(Delivery { chunk_bytes, ..delivery }, &bounds)?;
         let chunks = in_parallel((0..sorted.chunk_count()).collect(), |index| sorted.chunk(index))?;
         Ok(Self {

@@ -70,7 +70,7 @@ async fn ties_keep_the_order_of_each_partition() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_thousand_runs() {
-    let rows = 7200;
+    let rows = 5200;
     let outcome = out_of_core(vec![keys(rows, |row| row * 7919 % 1009), filler(rows, 20_000)]).check().await;
     assert!(outcome.metric("sorted_runs") >= 1000, "{}", outcome.metric("sorted_runs"));
 }

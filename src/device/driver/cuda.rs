@@ -20,7 +20,6 @@ use crate::device::{DeviceError, DevicePtr, DeviceResult};
 const MIN_DRIVER_VERSION: c_int = 12_000;
 const MIN_COMPUTE_CAPABILITY: (c_int, c_int) = (7, 5);
 const NON_BLOCKING_STREAM: u32 = 1;
-const MAP_FOR_DEVICE: u32 = 2;
 
 #[repr(C, align(8))]
 struct Aligned<T: ?Sized>(T);
@@ -136,20 +135,12 @@ impl Driver for Cuda {
     unsafe fn pin(&self, memory: *mut u8, bytes: usize) -> DeviceResult<()> {
         self.context.bind()?;
         // SAFETY: by the caller's contract.
-        unsafe { call!(cuMemHostRegister_v2(memory.cast(), bytes, MAP_FOR_DEVICE)) }
+        unsafe { call!(cuMemHostRegister_v2(memory.cast(), bytes, 0)) }
     }
 
     unsafe fn unpin(&self, memory: *mut u8) {
         // SAFETY: by the caller's contract. It fails only in a dead context, which copies nothing.
         let _ = self.context.bind().map(|()| unsafe { sys::cuMemHostUnregister(memory.cast()) });
-    }
-
-    fn device_address(&self, pinned: *const u8) -> DeviceResult<DevicePtr> {
-        self.context.bind()?;
-        let mut address = 0;
-        // SAFETY: only looks `pinned` up, and writes to the local.
-        unsafe { call!(cuMemHostGetDevicePointer_v2(&mut address, pinned.cast_mut().cast(), 0)) }?;
-        Ok(DevicePtr(address))
     }
 
     fn create_stream(&self) -> DeviceResult<RawStream> {

@@ -149,10 +149,6 @@ impl Driver for Emulator {
 
     unsafe fn unpin(&self, _memory: *mut u8) {}
 
-    fn device_address(&self, pinned: *const u8) -> DeviceResult<DevicePtr> {
-        Ok(DevicePtr(pinned as u64))
-    }
-
     fn create_stream(&self) -> DeviceResult<RawStream> {
         let mut state = self.0.lock();
         let stream = RawStream(state.queues.len());

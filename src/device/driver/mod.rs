@@ -62,9 +62,6 @@ pub trait Driver: Send + Sync {
     /// `memory` was given to [`Self::pin`], and no queued work uses it.
     unsafe fn unpin(&self, memory: *mut u8);
 
-    /// Where kernels find pinned memory.
-    fn device_address(&self, pinned: *const u8) -> DeviceResult<DevicePtr>;
-
     /// Streams are pooled, and live as long as the process.
     fn create_stream(&self) -> DeviceResult<RawStream>;
 

@@ -24,6 +24,8 @@ use crate::plan::run::OnDevice;
 use crate::plan::workers::{Stop, on_device};
 use crate::sort::{Delivery, Part, SortError, WholeSort, in_parallel};
 
+/// Two wait for a lease, so that none lies idle while the next part is cut.
+const JOBS_IN_FLIGHT: usize = LEASES_PER_SORT + 2;
 /// Larger parts are no faster a row, and pin more memory.
 const MAX_FOOTPRINT: usize = 256 << 20;
 /// What a sort needs on the device however few its rows.
@@ -176,7 +178,7 @@ pub struct Pipeline(VecDeque<(Arc<Order>, Pending)>);
 
 impl Pipeline {
     pub fn is_full(&self) -> bool {
-        self.0.len() >= LEASES_PER_SORT
+        self.0.len() >= JOBS_IN_FLIGHT
     }
 
     pub fn start(&mut self, jobs: &Arc<Jobs>, order: Order) {

@@ -9,7 +9,7 @@ use crate::plan::memory::{Account, Charge};
 /// The room, in footprints of a part. A part's rows are at most half of its footprint, and the room
 /// holds the rows in, the pinned memory and the rows out of the jobs in flight, the output that is being
 /// consumed, and what is read ahead from disk.
-const FOOTPRINTS: usize = 8;
+const FOOTPRINTS: usize = 10;
 /// Below this a job is mostly overhead.
 const MIN_FOOTPRINT: usize = 64 << 10;
 

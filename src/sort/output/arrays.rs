@@ -8,7 +8,7 @@ use datafusion::arrow::array::{ArrayData, ArrayRef, BooleanArray, NullArray, mak
 use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use datafusion::arrow::datatypes::DataType;
 
-use crate::device::{DeviceResult, HostBuffer};
+use crate::device::HostBuffer;
 
 /// One chunk on the host.
 pub struct Downloaded {
@@ -18,8 +18,8 @@ pub struct Downloaded {
 
 impl Downloaded {
     /// Buffers point into the chunk if it is `shared`, and are copies of their own if not.
-    pub fn new(memory: HostBuffer, shared: bool) -> DeviceResult<Self> {
-        Ok(Self { memory: Arc::new(if shared { memory.into_lendable()? } else { memory }), shared })
+    pub fn new(memory: HostBuffer, shared: bool) -> Self {
+        Self { memory: Arc::new(memory), shared }
     }
 
     /// The buffer's capacity is its length, so whoever accounts for a batch counts only its own bytes.

@@ -122,10 +122,14 @@ impl SortedRows {
         let queued = layout.gather(&lane.stream, &self.table, order, lane.scratch.ptr());
         // Also after an error, so that whoever drops the lane has nothing to wait for.
         lane.stream.download(lane.scratch.ptr(), &mut memory).and(queued)?;
-        let host_order: Vec<u32> = if host_rows == 0 { Vec::new() } else { lane.stream.read_many(order, host_rows)? };
+        let host_order: Vec<u32> = match host_rows {
+            0 => Vec::new(),
+            rows => lane.stream.read_many(order, rows)?,
+        };
         drop(lane);
 
-        let downloaded = Downloaded::new(memory, self.share_chunks)?;
+        let memory = if self.share_chunks { self.workspace.make_lendable(memory)? } else { memory };
+        let downloaded = Downloaded::new(memory, self.share_chunks);
         let mut chunk = Chunk { batches: Vec::new(), downloaded_bytes: layout.bytes + size_of_val(&host_order[..]) };
         for batch in batches {
             let rows = layout.rows_of(batch);
