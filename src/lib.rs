@@ -2,6 +2,8 @@
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
 mod algorithm;
+#[cfg(feature = "ballista")]
+pub mod ballista;
 pub mod compute;
 mod device;
 pub mod on_device;

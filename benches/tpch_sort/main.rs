@@ -1,6 +1,7 @@
 //! Sorts TPC-H `lineitem` through SQL, with and without the plugin, beside the link floor.
 
 mod cold;
+#[path = "../../src/bin/cli/link.rs"]
 mod link;
 mod shapes;
 #[path = "../support/mod.rs"]
@@ -79,8 +80,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let workloads = if args.queries.is_empty() { Workload::all() } else { named.collect::<Result<_, _>>()? };
 
     warm_up(DeviceChoice::Auto)?;
-    let link = Link::measure()?;
-    println!("{}: {:.1} GB/s up, {:.1} GB/s down", link.device, link.upload / 1e9, link.download / 1e9);
+    let context = cudarc::driver::CudaContext::new(0)?;
+    let (device, link) = (context.name()?, Link::measure(&context)?);
+    println!("{device}: {:.1} GB/s up, {:.1} GB/s down", link.upload / 1e9, link.download / 1e9);
     let lineitem = Table::lineitem(args.scale);
     let lineitem = if args.shuffle { lineitem.shuffled()? } else { lineitem };
     println!("{} rows in {} partitions; times in ms", lineitem.rows(), lineitem.partitions.len());
@@ -103,7 +105,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let all_verified = results.iter().all(|result| result["verified"] == true);
     if let Some(path) = &bench.args.json {
-        let report = json!({"device": bench.link.device, "scale": bench.args.scale, "shuffled": bench.args.shuffle, "upload_gb_s": bench.link.upload / 1e9, "download_gb_s": bench.link.download / 1e9, "results": results});
+        let report = json!({"device": device, "scale": bench.args.scale, "shuffled": bench.args.shuffle, "upload_gb_s": bench.link.upload / 1e9, "download_gb_s": bench.link.download / 1e9, "results": results});
         std::fs::write(path, format!("{report:#}\n"))?;
     }
     if all_verified { Ok(()) } else { Err("a result is wrong".into()) }
@@ -113,7 +115,8 @@ impl Bench {
     async fn measure(&self, table: &Table, workload: &Workload) -> Result<Value, Box<dyn Error>> {
         let (Sessions { stock, gpu }, sql) = (&Sessions::new(table)?, workload.sql());
         let input = table.select(&workload.columns())?;
-        let floor_ms = self.link.floor_ms(input.iter().map(used_bytes).sum());
+        let bytes: usize = input.iter().map(used_bytes).sum();
+        let floor_ms = 1e3 * bytes as f64 * (1.0 / self.link.upload + 1.0 / self.link.download);
 
         let output = run(gpu, &sql, Batches::Keep).await?.batches;
         let correct = is_sorted_permutation(&input, &output, &workload.key_options())?;

@@ -13,6 +13,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::metrics::Count;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::BoxFuture;
 use futures::stream::{self, FuturesUnordered};
@@ -126,7 +127,7 @@ pub struct Input {
     reading: FuturesUnordered<Reading>,
     cutoff: Option<Arc<Cutoff>>,
 
-    pub rows_read: usize,
+    pub rows_read: Count,
 }
 
 impl Input {
@@ -136,6 +137,7 @@ impl Input {
         partition: usize,
         account: &Arc<Account>,
         context: &Arc<TaskContext>,
+        rows_read: Count,
     ) -> Result<Self> {
         let (plan, cutoff) = (stock.input(), Cutoff::new(stock)?);
         let all_partitions = 0..plan.output_partitioning().partition_count();
@@ -152,7 +154,7 @@ impl Input {
             Ok(Reader { partition, stream, rows_read: 0, cutoff, account, ledger: Ledger::default(), group_bytes })
         };
         let (plan, idle) = (Arc::clone(plan), partitions.clone().map(reader).collect::<Result<_>>()?);
-        Ok(Self { plan, partitions, idle, reading: FuturesUnordered::new(), cutoff, rows_read: 0 })
+        Ok(Self { plan, partitions, idle, reading: FuturesUnordered::new(), cutoff, rows_read })
     }
 
     /// The next group of any partition. The pool may have refused its last batch.
@@ -161,7 +163,7 @@ impl Input {
             self.start_reads();
             let Some(read) = self.reading.try_next().await? else { return Ok(None) };
             self.idle.extend(read.reader);
-            self.rows_read += read.rows;
+            self.rows_read.add(read.rows);
             if read.group.load.rows > 0 {
                 return Ok(Some(read.group));
             }

@@ -30,6 +30,8 @@ pub struct RunMetrics {
     node: Arc<NodeMetrics>,
     partition: usize,
     pub baseline: BaselineMetrics,
+    /// Rows read so far, until the stock sort takes over.
+    pub input_rows: Count,
     /// Input rows that the device sorted.
     pub gpu_rows: Count,
     /// Input rows that the stock sort took.
@@ -53,6 +55,7 @@ impl RunMetrics {
             node: Arc::clone(node),
             partition,
             baseline: BaselineMetrics::new(&node.set, partition),
+            input_rows: builder().with_category(MetricCategory::Rows).counter("input_rows", partition),
             gpu_rows: rows("gpu_rows"),
             cpu_rows: rows("cpu_rows"),
             uploaded_bytes: bytes("uploaded_bytes"),

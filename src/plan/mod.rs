@@ -38,6 +38,8 @@ pub(crate) use self::cost::{CostModel, Verdict};
 pub use self::exec::GpuSortExec;
 pub use self::options::GpuSortOptions;
 pub use self::rule::GpuSortRule;
+#[cfg(feature = "ballista")]
+pub(crate) use self::rule::{Merges, replace_sorts};
 use self::workers::Stop;
 use crate::device::{DeviceChoice, Gpu};
 
@@ -67,10 +69,7 @@ mod sealed {
 
 impl GpuSortSessionExt for SessionStateBuilder {
     fn with_gpu_sort(mut self) -> Self {
-        let extensions = &mut self.config().get_or_insert_default().options_mut().extensions;
-        if extensions.get::<GpuSortOptions>().is_none() {
-            extensions.insert(GpuSortOptions::default());
-        }
+        GpuSortOptions::register(self.config().get_or_insert_default().options_mut());
         let inherited = self.physical_optimizers().iter().flat_map(|optimizer| optimizer.rules.clone()).collect();
         let added = self.physical_optimizer_rules().clone().unwrap_or_default();
         if [inherited, added].concat().iter().any(|rule| (rule.as_ref() as &dyn Any).is::<GpuSortRule>()) {

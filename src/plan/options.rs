@@ -55,6 +55,13 @@ impl GpuSortOptions {
         config.extensions.get::<Self>().cloned().unwrap_or_default()
     }
 
+    /// Adds the defaults, unless `config` has the options already.
+    pub(crate) fn register(config: &mut ConfigOptions) {
+        if config.extensions.get::<Self>().is_none() {
+            config.extensions.insert(Self::default());
+        }
+    }
+
     /// Blocks if the device is cold.
     pub(crate) fn open_tenant(&self) -> DeviceResult<Arc<Tenant>> {
         let limits = MemoryLimits { device: self.device_memory_limit, pinned: self.pinned_memory_limit };

@@ -36,24 +36,7 @@ impl GpuSortRule {
 
 impl PhysicalOptimizerRule for GpuSortRule {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let options = GpuSortOptions::of(config);
-        let rewritten = plan.transform_down(|node| {
-            let Some(stock) = StockSort::recognize(&node) else { return Ok(Transformed::no(node)) };
-            let Some(reason) = reason_to_keep(&stock, &options)? else {
-                return Ok(Transformed::yes(Arc::new(GpuSortExec::new(stock))));
-            };
-            // The walk reaches a merge's sort next, so each sort is reported once.
-            if !stock.merges() {
-                log::debug!("the sort by [{}] stays on the CPU: {reason}", stock.sort.expr());
-            }
-            Ok(Transformed::no(node))
-        })?;
-        // The new nodes have the very properties of the old, so no requirement can break, and small
-        // queries are spared the check. Debug builds make sure.
-        if cfg!(debug_assertions) && rewritten.transformed {
-            return SanityCheckPlan::new().optimize(rewritten.data, config);
-        }
-        Ok(rewritten.data)
+        replace_sorts(plan, config, Merges::Absorb)
     }
 
     fn name(&self) -> &str {
@@ -63,6 +46,40 @@ impl PhysicalOptimizerRule for GpuSortRule {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+/// What becomes of the merge above the sorts of several partitions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Merges {
+    Absorb,
+    #[cfg_attr(not(feature = "ballista"), expect(dead_code, reason = "only a cluster's stages need them"))]
+    Keep,
+}
+
+pub fn replace_sorts(
+    plan: Arc<dyn ExecutionPlan>,
+    config: &ConfigOptions,
+    merges: Merges,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let options = GpuSortOptions::of(config);
+    let rewritten = plan.transform_down(|node| {
+        let stock = StockSort::recognize(&node).filter(|stock| merges == Merges::Absorb || !stock.merges());
+        let Some(stock) = stock else { return Ok(Transformed::no(node)) };
+        let Some(reason) = reason_to_keep(&stock, &options)? else {
+            return Ok(Transformed::yes(Arc::new(GpuSortExec::new(stock))));
+        };
+        // The walk reaches a merge's sort next, so each sort is reported once.
+        if !stock.merges() {
+            log::debug!("the sort by [{}] stays on the CPU: {reason}", stock.sort.expr());
+        }
+        Ok(Transformed::no(node))
+    })?;
+    // The new nodes have the very properties of the old, so no requirement can break, and small
+    // queries are spared the check. Debug builds make sure, of whole plans.
+    if cfg!(debug_assertions) && rewritten.transformed && merges == Merges::Absorb {
+        return SanityCheckPlan::new().optimize(rewritten.data, config);
+    }
+    Ok(rewritten.data)
 }
 
 fn reason_to_keep(stock: &StockSort, options: &GpuSortOptions) -> Result<Option<String>> {

@@ -80,8 +80,8 @@ impl Run {
     ) -> Result<SendableRecordBatchStream> {
         let (schema, side_by_side) = (stock.top().schema(), stock.top().output_partitioning().partition_count());
         let account = Account::open(&context, partition, side_by_side);
-        let input = Input::open(&stock, partition, &account, &context)?;
         let metrics = Arc::new(RunMetrics::new(metrics, partition));
+        let input = Input::open(&stock, partition, &account, &context, metrics.input_rows.clone())?;
         let options = GpuSortOptions::of(context.session_config().options());
         let (threads, closer) = (threads_per_sort(side_by_side), CloseOnDrop(Arc::clone(&account)));
         let run = Self { stock, partition, context, options, threads, account, metrics: Arc::clone(&metrics) };
@@ -119,7 +119,7 @@ impl Run {
         let too_large = match too_large {
             Some(stop) => stop,
             None => match in_core::sort(&run, &mut input, &mut kept).await {
-                Ok(chunks) => return Ok(run.emit_in_core(chunks, input.rows_read, kept)),
+                Ok(chunks) => return Ok(run.emit_in_core(chunks, input.rows_read.value(), kept)),
                 Err(stop) => stop,
             },
         };
@@ -209,7 +209,7 @@ impl OnDevice {
                 Ok(None) => None,
                 Ok(Some(batches)) => {
                     let rows: usize = batches.iter().map(|batch| batch.num_rows()).sum();
-                    let ruled_out = run.stock.fetch().map_or(0, |limit| input.rows_read.saturating_sub(limit));
+                    let ruled_out = run.stock.fetch().map_or(0, |limit| input.rows_read.value().saturating_sub(limit));
                     run.metrics.gpu_rows.add(rows + if emitted == 0 { ruled_out } else { 0 });
                     Some((batches_of(batches), Some((run, external, input, emitted + rows, Instant::now()))))
                 }

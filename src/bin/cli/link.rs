@@ -1,6 +1,6 @@
-//! The speed of the PCIe link, measured apart from the code under test.
+//! The speed of the PCIe link, measured apart from the sort. The benchmark uses it too.
 
-use std::error::Error;
+use std::sync::Arc;
 use std::time::Instant;
 
 use cudarc::driver::{CudaContext, DriverError};
@@ -10,15 +10,12 @@ const COPIES: usize = 10;
 
 /// Rates of copies from and to pinned memory, in bytes a second.
 pub struct Link {
-    pub device: String,
     pub upload: f64,
     pub download: f64,
 }
 
 impl Link {
-    /// Needs a driver: cudarc panics without one.
-    pub fn measure() -> Result<Self, Box<dyn Error>> {
-        let context = CudaContext::new(0)?;
+    pub fn measure(context: &Arc<CudaContext>) -> Result<Self, DriverError> {
         let stream = context.default_stream();
         // SAFETY: every byte is a valid `u8`. No flags: the default would be write-combined memory.
         let mut host = unsafe { context.alloc_pinned_with_flags::<u8>(COPY_BYTES, 0) }?;
@@ -34,11 +31,6 @@ impl Link {
         };
         let download = best_rate(&mut || stream.memcpy_dtoh(&device, &mut host))?;
         let upload = best_rate(&mut || stream.memcpy_htod(&host, &mut device))?;
-        Ok(Self { device: context.name()?, upload, download })
-    }
-
-    /// The time to send `bytes` up once and down once.
-    pub fn floor_ms(&self, bytes: usize) -> f64 {
-        1e3 * bytes as f64 * (1.0 / self.upload + 1.0 / self.download)
+        Ok(Self { upload, download })
     }
 }

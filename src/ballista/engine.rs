@@ -1,0 +1,51 @@
+//! Swaps the sorts of each stage as an executor receives it.
+//!
+//! The scheduler is the wrong place for the rule: its adaptive planner discards it, and it cuts stages
+//! below merges, so a sort that had swallowed one would run as a single task. Here no codec is needed,
+//! and hosts without a GPU can take the same stages.
+
+use std::sync::Arc;
+
+use ballista_core::JobId;
+use ballista_core::execution_plans::{
+    OrderedRangeRepartitionExec, PrefixMergeExec, RangeFilterExec, RangeShuffleWriterExec, RuntimeStatsExec,
+    UnorderedRangeRepartitionExec,
+};
+use ballista_executor::execution_engine::{ExecutionEngine, QueryStageExecutor};
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::SessionConfig;
+
+use crate::plan::{Merges, replace_sorts};
+
+pub struct GpuSortEngine(pub Arc<dyn ExecutionEngine>);
+
+impl ExecutionEngine for GpuSortEngine {
+    fn create_query_stage_exec(
+        &self,
+        job_id: JobId,
+        stage_id: usize,
+        task_id: usize,
+        global_output_partition_ids: Vec<usize>,
+        mut plan: Arc<dyn ExecutionPlan>,
+        work_dir: &str,
+        config: &SessionConfig,
+    ) -> Result<Arc<dyn QueryStageExecutor>> {
+        if !plan.exists(|node| Ok(looks_through_sorts(node.as_ref())))? {
+            // Ballista finds merges by their type, and all tasks of a stage must report as many nodes.
+            plan = replace_sorts(plan, config.options(), Merges::Keep)?;
+        }
+        self.0.create_query_stage_exec(job_id, stage_id, task_id, global_output_partition_ids, plan, work_dir, config)
+    }
+}
+
+/// These nodes find each other by walking through stock sorts, and would stop at ours.
+fn looks_through_sorts(node: &dyn ExecutionPlan) -> bool {
+    node.is::<RuntimeStatsExec>()
+        || node.is::<OrderedRangeRepartitionExec>()
+        || node.is::<UnorderedRangeRepartitionExec>()
+        || node.is::<RangeShuffleWriterExec>()
+        || node.is::<RangeFilterExec>()
+        || node.is::<PrefixMergeExec>()
+}

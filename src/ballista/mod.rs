@@ -1,0 +1,78 @@
+//! Sorts on the GPUs of an [Apache Ballista](https://datafusion.apache.org/ballista/) cluster.
+//!
+//! The programs `datafusion-gpu-scheduler` and `datafusion-gpu-executor` are ready to run. A client
+//! [connects](connect) to them, and programs of your own call [`configure_scheduler`] and
+//! [`configure_executor`] last before they start.
+//!
+//! ```no_run
+//! # async fn client() -> datafusion::error::Result<()> {
+//! let session = datafusion_gpu_sort::ballista::connect("df://localhost:50050").await?;
+//! session.sql("SET gpu_sort.device_memory_limit = '8G'").await?;
+//! session.sql("SELECT * FROM generate_series(1, 10) ORDER BY 1 DESC").await?.show().await
+//! # }
+//! ```
+
+mod connections;
+mod engine;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ballista::prelude::SessionContextExt;
+use ballista_core::ConfigProducer;
+use ballista_core::utils::default_config_producer;
+use ballista_executor::execution_engine::DefaultExecutionEngine;
+pub use ballista_executor::executor_process::ExecutorProcessConfig;
+pub use ballista_scheduler::config::SchedulerConfig;
+use datafusion::common::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+
+use self::connections::Connections;
+use self::engine::GpuSortEngine;
+use crate::GpuSortOptions;
+
+/// A client session of the scheduler at `url`, such as `df://localhost:50050`.
+///
+/// Its `SET gpu_sort.*` reaches the executors. To get that in a session of your own making, add
+/// [`GpuSortOptions`] to its configuration as an option extension.
+///
+/// # Errors
+/// If `url` is not one. The scheduler is first contacted by a query.
+pub async fn connect(url: &str) -> Result<SessionContext> {
+    let config = with_options(default_config_producer()).with_information_schema(true);
+    SessionContext::remote_with_state(
+        url,
+        SessionStateBuilder::new().with_config(config).with_default_features().build(),
+    )
+    .await
+}
+
+/// Makes a scheduler pass `gpu_sort.*` on to the executors. A stock one drops options that it does not know.
+pub fn configure_scheduler(config: &mut SchedulerConfig) {
+    add_options(&mut config.override_config_producer);
+}
+
+/// Makes an executor sort on its GPU, if it has one. An execution engine that `config` has stays in use.
+pub fn configure_executor(config: &mut ExecutorProcessConfig) {
+    add_options(&mut config.override_config_producer);
+    let inner = config.override_execution_engine.take().unwrap_or_else(|| {
+        Arc::new(match config.client_ttl {
+            0 => DefaultExecutionEngine::new(),
+            seconds => {
+                DefaultExecutionEngine::with_client_pool(Arc::new(Connections::new(Duration::from_secs(seconds))))
+            }
+        })
+    });
+    config.override_execution_engine = Some(Arc::new(GpuSortEngine(inner)));
+}
+
+fn add_options(producer: &mut Option<ConfigProducer>) {
+    let inner = producer.take().unwrap_or_else(|| Arc::new(default_config_producer));
+    *producer = Some(Arc::new(move || with_options(inner())));
+}
+
+fn with_options(mut config: SessionConfig) -> SessionConfig {
+    GpuSortOptions::register(config.options_mut());
+    config
+}

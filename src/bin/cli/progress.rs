@@ -1,0 +1,126 @@
+//! A line on the terminal that follows a long sort, and is gone before the result is printed.
+
+use std::io::{self, Write};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion_gpu_sort::GpuSortExec;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use parking_lot::Mutex;
+
+/// Shorter queries show nothing.
+const FIRST_DRAW: Duration = Duration::from_millis(500);
+const REDRAW: Duration = Duration::from_millis(100);
+const ERASE_LINE: &str = "\r\x1b[K";
+
+/// Wraps a finished plan, so that `EXPLAIN` shows nothing of it.
+#[derive(Debug)]
+pub struct ShowProgress;
+
+#[async_trait]
+impl QueryPlanner for ShowProgress {
+    async fn create_physical_plan(&self, query: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        let plan = DefaultPhysicalPlanner::default().create_physical_plan(query, session).await?;
+        if sorts_of(&plan).is_empty() || plan.boundedness().is_unbounded() {
+            return Ok(plan);
+        }
+        let (schema, line) = (plan.schema(), Arc::default());
+        let watched =
+            |partition| Watched { plan: Arc::clone(&plan), schema: plan.schema(), partition, line: Arc::clone(&line) };
+        let partitions = (0..plan.output_partitioning().partition_count()).map(|it| Arc::new(watched(it)) as _);
+        Ok(Arc::new(StreamingTableExec::try_new(schema, partitions.collect(), None, [], false, None)?))
+    }
+}
+
+/// One partition of the plan. The line stays for as long as any is running.
+#[derive(Debug)]
+struct Watched {
+    plan: Arc<dyn ExecutionPlan>,
+    schema: SchemaRef,
+    partition: usize,
+    line: Arc<Mutex<Weak<Line>>>,
+}
+
+impl PartitionStream for Watched {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let mut shared = self.line.lock();
+        let line = shared.upgrade().unwrap_or_else(|| Arc::new(Line::follow(Arc::clone(&self.plan))));
+        *shared = Arc::downgrade(&line);
+        let mut line = Some(line);
+        let erase = stream::poll_fn(move |_| line.take().and(None).into());
+        let batches = stream::once(future::ready(self.plan.execute(self.partition, context))).try_flatten();
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.chain(erase)))
+    }
+}
+
+/// Erased by the time that its drop returns.
+#[derive(Debug)]
+struct Line(Option<(Sender<()>, JoinHandle<()>)>);
+
+impl Line {
+    fn follow(plan: Arc<dyn ExecutionPlan>) -> Self {
+        let (running, stopped) = mpsc::channel();
+        // The terminal may be gone, which is no reason to fail the query.
+        let draw = |text: &str| drop(write!(io::stderr(), "{ERASE_LINE}{text}"));
+        let painter = thread::spawn(move || {
+            let mut pause = FIRST_DRAW;
+            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+                draw(&describe(&sorts_of(&plan)));
+                pause = REDRAW;
+            }
+            if pause == REDRAW {
+                draw("");
+            }
+        });
+        Self(Some((running, painter)))
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        if let Some((running, painter)) = self.0.take() {
+            drop(running);
+            let _ = painter.join();
+        }
+    }
+}
+
+/// Consumers before their inputs.
+fn sorts_of(plan: &Arc<dyn ExecutionPlan>) -> Vec<&GpuSortExec> {
+    plan.downcast_ref().into_iter().chain(plan.children().into_iter().flat_map(sorts_of)).collect()
+}
+
+/// Of the last sort that rows have reached.
+fn describe(sorts: &[&GpuSortExec]) -> String {
+    let progress = sorts.iter().filter_map(|sort| {
+        let metrics = sort.metrics()?;
+        let total = |name| metrics.sum(|metric| metric.value().name() == name).map_or(0, |value| value.as_usize());
+        let (rows_in, rows_out) = (total("input_rows").max(total("cpu_rows")), total("output_rows"));
+        let phase = match () {
+            _ if rows_out > 0 => "returning rows",
+            _ if total("cpu_rows") > 0 => "sorting on the CPU",
+            _ if total("upload_time") > 0 => "sorting on the GPU",
+            _ if total("spill_count") > 0 => "reading and spilling",
+            _ => "reading",
+        };
+        (rows_in > 0).then(|| format!("Sort: {rows_in} rows in, {phase}, {rows_out} rows out"))
+    });
+    progress.into_iter().next().unwrap_or_else(|| "Sort: waiting for input".into())
+}
