@@ -70,21 +70,25 @@ pub async fn under_a_pool(scale: f64, repeats: NonZero<usize>) -> Result<()> {
     let setup = Setup { pool: Some(case.bytes / 4), ..Setup::default() };
     let gpu = case.time("with a pool of a quarter", &setup, repeats).await?;
     // Stock's sorts often starve each other of memory, so it gets several ways to finish.
-    let small_reserve = setup.config.clone().with_sort_spill_reservation_bytes(1 << 20);
+    let reserving = |mib: usize| setup.config.clone().with_sort_spill_reservation_bytes(mib << 20);
+    let one_sort = reserving(case.bytes >> 24).with_repartition_sorts(false);
     let ways = [
         ("a fair pool", setup.clone()),
         ("a greedy pool", Setup { greedy: true, ..setup.clone() }),
-        ("a fair pool and 1 MiB for each merge", Setup { config: small_reserve, ..setup.clone() }),
-        ("a fair pool and one sort", Setup { config: setup.config.clone().with_repartition_sorts(false), ..setup }),
+        ("a fair pool and 4 MiB for each merge", Setup { config: reserving(4), ..setup.clone() }),
+        ("a fair pool and 20 MiB for each merge", Setup { config: reserving(20), ..setup.clone() }),
+        ("one sort, with a quarter of the pool for its merge", Setup { config: one_sort, ..setup }),
+        ("no limit", Setup::default()),
     ];
     for (way, setup) in ways {
-        let Ok(stock) = run(&setup.stock().session(&case.table)?, &case.workload.sql(), Batches::Drop).await else {
-            println!("stock fails with {way}");
-            continue;
-        };
-        let (times, ms) = (stock.ms() / gpu.ms(), stock.ms());
-        println!("s06: {times:.1} times stock, which takes {ms:.0} ms with {way} (target: at least 3)");
-        break;
+        match run(&setup.stock().session(&case.table)?, &case.workload.sql(), Batches::Drop).await {
+            Ok(stock) => {
+                let (times, ms) = (stock.ms() / gpu.ms(), stock.ms());
+                println!("s06: {times:.1} times stock, which takes {ms:.0} ms with {way} (target: at least 3)");
+                break;
+            }
+            Err(error) => println!("stock fails with {way}: {:.100}", error.find_root().to_string()),
+        }
     }
     Ok(())
 }

@@ -109,6 +109,7 @@ pub async fn run(duration: Duration) -> Result<()> {
 
     let context = CudaContext::new(0)?;
     let device_bytes = || context.mem_get_info().map(|(free, total)| total - free);
+    let mut medians = Vec::new();
     for sixth in 1..=6 {
         let (mut resident, mut device) = (Vec::new(), Vec::new());
         for _ in 0..100 {
@@ -118,6 +119,7 @@ pub async fn run(duration: Duration) -> Result<()> {
         }
         resident.sort();
         let (median, most, device) = (resident[50], resident[99], device.iter().max().unwrap_or(&0));
+        medians.push(median);
         println!("sixth {sixth}: {median} MiB resident (at most {most}), at most {device} MiB on the device");
     }
     let counts = try_join_all(clients).await?.into_iter().collect::<Result<Vec<_>>>()?;
@@ -134,5 +136,7 @@ pub async fn run(duration: Duration) -> Result<()> {
     let held: usize = sessions.iter().map(held).sum();
     let (resident, device) = (process_bytes("VmRSS")? >> 20, device_bytes()? >> 20);
     println!("idle: {resident} MiB resident, {device} MiB on the device, {held} bytes in pools and spill files");
-    if held == 0 { Ok(()) } else { Err("memory or files are left".into()) }
+    // The first sixth fills the pools and the allocator.
+    let has_grown = 4 * (medians[4] + medians[5]) > 5 * (medians[1] + medians[2]);
+    if held == 0 && !has_grown { Ok(()) } else { Err("memory has grown, or is still held".into()) }
 }

@@ -145,11 +145,14 @@ impl Input {
         // What is read ahead cannot spill, so it must be a small share.
         let group_bytes = (account.share() / 16 / partitions.len().max(1)).clamp(MIN_GROUP_BYTES, GROUP_BYTES);
         let reader = |partition| {
-            // An in-memory table takes milliseconds to open, which the readers' tasks spend side by side.
             let (child, context) = (Arc::clone(plan), Arc::clone(context));
             // The merge that we replaced made its inputs yield, so the planner added nothing for that.
-            let stream = stream::once(async move { child.execute(partition, context).map(make_cooperative) });
-            let stream = stream.try_flatten().boxed();
+            let open = move || child.execute(partition, context).map(make_cooperative);
+            // A large in-memory table takes milliseconds to open, which the readers' tasks spend side by side.
+            let stream = match batches_in_memory(plan, partition) {
+                Some(MAX_BATCHES_TO_READ_INLINE..) => stream::once(async { open() }).try_flatten().boxed(),
+                _ => open()?.boxed(),
+            };
             let (cutoff, account) = (cutoff.clone(), Arc::clone(account));
             Ok(Reader { partition, stream, rows_read: 0, cutoff, account, ledger: Ledger::default(), group_bytes })
         };
@@ -174,7 +177,8 @@ impl Input {
         for reader in self.idle.drain(..) {
             let partition = reader.partition;
             // Waking a thread would take a small sort longer than reading its batches from memory does.
-            let read = match self.partitions.len() == 1 || is_small_and_in_memory(&self.plan, partition) {
+            let is_small = batches_in_memory(&self.plan, partition).is_some_and(|it| it < MAX_BATCHES_TO_READ_INLINE);
+            let read = match self.partitions.len() == 1 || is_small {
                 true => reader.read().boxed(),
                 false => joined(SpawnedTask::spawn(reader.read())).map(Result::flatten).boxed(),
             };
@@ -200,8 +204,8 @@ impl Input {
     }
 }
 
-fn is_small_and_in_memory(plan: &Arc<dyn ExecutionPlan>, partition: usize) -> bool {
-    let table = plan.downcast_ref::<DataSourceExec>().and_then(|scan| scan.data_source().downcast_ref());
-    let batches = table.and_then(|table: &MemorySourceConfig| table.partitions().get(partition));
-    batches.is_some_and(|batches| batches.len() <= MAX_BATCHES_TO_READ_INLINE)
+/// `None` unless `plan` is the scan of an in-memory table.
+fn batches_in_memory(plan: &Arc<dyn ExecutionPlan>, partition: usize) -> Option<usize> {
+    let table: &MemorySourceConfig = plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()?;
+    table.partitions().get(partition).map(Vec::len)
 }

@@ -30,7 +30,8 @@ pub struct GpuSortOptions {
     /// Whether a sort moves to the CPU when the device is missing, full or failing. If not, that is
     /// an error. Default: true.
     pub fallback: bool,
-    /// The bytes of GPU memory that one sort may use, within the process's cap.
+    /// The bytes of GPU memory that one sort may use, within the process's cap. Larger input is
+    /// sorted in parts.
     pub device_memory_limit: Option<usize>,
     /// The bytes of pinned host memory that one sort may use, within the process's cap.
     pub pinned_memory_limit: Option<usize>,

@@ -4,6 +4,8 @@
 
 mod awkward;
 mod cases;
+#[cfg(feature = "ballista")]
+mod cluster;
 mod compute;
 mod drivers;
 mod fallback;
@@ -17,4 +19,6 @@ mod property;
 #[cfg(feature = "proto")]
 mod proto;
 mod reference;
+#[cfg(feature = "cli")]
+mod shell;
 mod sizes;

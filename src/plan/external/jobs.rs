@@ -47,8 +47,8 @@ pub enum Destination {
     Output,
 }
 
-/// What the jobs of one sort share.
-pub struct Jobs {
+/// Runs the jobs of one sort.
+pub struct Runner {
     tenant: Arc<Tenant>,
     pub keys: Arc<Keys>,
     /// Runs carry their computed keys: a volatile one would not come out the same again.
@@ -62,7 +62,7 @@ pub struct Jobs {
     footprint: AtomicUsize,
 }
 
-impl Jobs {
+impl Runner {
     pub fn new(run: &OnDevice) -> Result<Self> {
         Ok(Self {
             tenant: Arc::clone(&run.tenant),
@@ -89,27 +89,27 @@ impl Jobs {
     }
 
     /// A part that does not fit is halved until it does. Returns the sorted pieces, in order.
-    fn sort(&self, order: &Order) -> Result<Vec<Vec<RecordBatch>>, Stop> {
+    fn sort(&self, job: &Job) -> Result<Vec<Vec<RecordBatch>>, Stop> {
         let _timer = self.metrics.baseline.elapsed_compute().timer();
-        let whole = match order.is_input && self.keys.any_computed() {
-            true => Cow::Owned(self.with_keys(&order.part)?),
-            false => Cow::Borrowed(&order.part),
+        let whole = match job.is_input && self.keys.any_computed() {
+            true => Cow::Owned(self.with_keys(&job.part)?),
+            false => Cow::Borrowed(&job.part),
         };
-        let (mut pieces, mut sorted, mut failures, mut limit) = (vec![whole], Vec::new(), 0, order.limit);
+        let (mut pieces, mut sorted, mut failures, mut limit) = (vec![whole], Vec::new(), 0, job.limit);
         while limit != Some(0)
             && let Some(mut piece) = pieces.pop()
         {
-            match self.sort_piece(&piece, order, limit) {
+            match self.sort_piece(&piece, job, limit) {
                 Ok(batches) => {
                     // The pieces of a range follow each other in the output. Those of the input overlap.
-                    let done = if order.is_input { 0 } else { piece.len() };
+                    let done = if job.is_input { 0 } else { piece.len() };
                     limit = limit.map(|limit| limit.saturating_sub(done));
                     sorted.push(batches);
                 }
                 Err(Stop::Unable(error)) if error.is_of_size() && piece.len() > 1 && failures < MAX_FAILURES => {
                     failures += 1;
                     let least = footprint_within(self.tenant.lease_bytes()) / 16;
-                    self.footprint.fetch_min((order.part.footprint() / 4 * 3).max(least), Relaxed);
+                    self.footprint.fetch_min((job.part.footprint() / 4 * 3).max(least), Relaxed);
                     let half = piece.footprint() / 2;
                     let first = piece.to_mut().take_first(half, &self.keys.columns, iter::empty())?;
                     pieces.extend([piece, Cow::Owned(first)]);
@@ -120,20 +120,20 @@ impl Jobs {
         Ok(sorted)
     }
 
-    fn sort_piece(&self, piece: &Part, order: &Order, limit: Option<usize>) -> Result<Vec<RecordBatch>, Stop> {
-        let (schema, batch_rows) = match order.destination {
+    fn sort_piece(&self, piece: &Part, job: &Job, limit: Option<usize>) -> Result<Vec<RecordBatch>, Stop> {
+        let (schema, batch_rows) = match job.destination {
             Destination::Output => (&self.keys.input_schema, self.batch_rows),
             Destination::Host | Destination::Disk => {
-                let rows = order.block_footprint / piece.footprint().div_ceil(piece.len());
+                let rows = job.block_footprint / piece.footprint().div_ceil(piece.len());
                 (&self.run_schema, rows.clamp(1, MAX_BLOCK_ROWS))
             }
         };
-        let share_chunks = order.destination != Destination::Host || self.runs_share_chunks;
+        let share_chunks = job.destination != Destination::Host || self.runs_share_chunks;
         let delivery = Delivery { share_chunks, ..Delivery::new(batch_rows, limit) };
         let sorted = WholeSort::run(&self.tenant.leased_workspace()?, schema, &self.keys.columns, piece, delivery)?;
         self.metrics.uploaded_bytes.add(sorted.uploaded_bytes);
         self.metrics.downloaded_bytes.add(sorted.downloaded_bytes);
-        if order.destination != Destination::Output || self.projectors.is_empty() {
+        if job.destination != Destination::Output || self.projectors.is_empty() {
             return Ok(sorted.batches);
         }
         Ok(in_parallel(sorted.batches, |batch| project(&self.projectors, batch))?)
@@ -144,8 +144,7 @@ pub fn footprint_within(lease_bytes: usize) -> usize {
     (lease_bytes - lease_bytes / 16).saturating_sub(FIXED_DEVICE_BYTES).min(MAX_FOOTPRINT)
 }
 
-/// One job.
-pub struct Order {
+pub struct Job {
     part: Part,
     /// Whether the rows are as they came in, and not a range of runs.
     is_input: bool,
@@ -154,7 +153,7 @@ pub struct Order {
     block_footprint: usize,
 }
 
-impl Order {
+impl Job {
     /// `footprint` is the size of the sort's parts.
     pub fn of_input(part: Part, limit: Option<usize>, footprint: usize) -> Self {
         Self { is_input: true, ..Self::of_range(part, Destination::Host, limit, footprint) }
@@ -174,28 +173,28 @@ type Pending = BoxFuture<'static, Result<Vec<Vec<RecordBatch>>, Stop>>;
 
 /// Jobs that have started, oldest first. Each one's rows stay here until it has succeeded.
 #[derive(Default)]
-pub struct Pipeline(VecDeque<(Arc<Order>, Pending)>);
+pub struct Pipeline(VecDeque<(Arc<Job>, Pending)>);
 
 impl Pipeline {
     pub fn is_full(&self) -> bool {
         self.0.len() >= JOBS_IN_FLIGHT
     }
 
-    pub fn start(&mut self, jobs: &Arc<Jobs>, order: Order) {
-        let (shared, order) = (Arc::clone(jobs), Arc::new(order));
-        self.0.push_back((Arc::clone(&order), on_device(&jobs.tenant, move || shared.sort(&order)).boxed()));
+    pub fn start(&mut self, runner: &Arc<Runner>, job: Job) {
+        let (tenant, runner, job) = (Arc::clone(&runner.tenant), Arc::clone(runner), Arc::new(job));
+        self.0.push_back((Arc::clone(&job), on_device(&tenant, move || runner.sort(&job)).boxed()));
     }
 
     /// After an error, only [`Self::take_rows`] may be called.
     pub async fn next(&mut self) -> Result<Option<Finished>, Stop> {
-        let Some((order, pending)) = self.0.front_mut() else { return Ok(None) };
-        let finished = Finished { rows_in: order.part.len(), pieces: pending.await? };
+        let Some((job, pending)) = self.0.front_mut() else { return Ok(None) };
+        let finished = Finished { rows_in: job.part.len(), pieces: pending.await? };
         self.0.pop_front();
         Ok(Some(finished))
     }
 
     /// Gives up the jobs, and returns their rows.
     pub fn take_rows(&mut self) -> Vec<RecordBatch> {
-        mem::take(&mut self.0).iter().flat_map(|(order, _)| order.part.batches()).collect()
+        mem::take(&mut self.0).iter().flat_map(|(job, _)| job.part.batches()).collect()
     }
 }

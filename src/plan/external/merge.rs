@@ -7,7 +7,7 @@ use datafusion::common::{Result, exec_datafusion_err};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-use super::jobs::{Destination, Jobs, Order, Pipeline};
+use super::jobs::{Destination, Job, Pipeline, Runner};
 use super::runs::SortedRun;
 use crate::plan::memory::Charge;
 use crate::plan::workers::Stop;
@@ -48,7 +48,7 @@ impl Source {
 }
 
 pub struct Merge {
-    jobs: Arc<Jobs>,
+    runner: Arc<Runner>,
     destination: Destination,
     /// The rows of each run that are in memory and in no range yet.
     loaded: Part,
@@ -60,7 +60,7 @@ pub struct Merge {
 
 impl Merge {
     /// Rows that tie keep the order of `runs`.
-    pub fn new(jobs: &Arc<Jobs>, runs: Vec<SortedRun>, destination: Destination, limit: Option<usize>) -> Self {
+    pub fn new(runner: &Arc<Runner>, runs: Vec<SortedRun>, destination: Destination, limit: Option<usize>) -> Self {
         let open = |run: SortedRun| match run {
             SortedRun::Host(run) => {
                 let bytes_per_block = run.memory.div_ceil(run.blocks.len().max(1));
@@ -70,7 +70,7 @@ impl Merge {
         };
         let (runs, sources) = runs.into_iter().map(open).unzip();
         Self {
-            jobs: Arc::clone(jobs),
+            runner: Arc::clone(runner),
             destination,
             loaded: Part { runs },
             sources,
@@ -82,14 +82,14 @@ impl Merge {
     /// The next range, sorted. After an error, only [`Self::into_unsorted`] may be called.
     pub async fn next(&mut self, room: usize) -> Result<Option<Vec<RecordBatch>>, Stop> {
         while !self.pipeline.is_full() && self.limit != Some(0) {
-            let footprint = room.min(self.jobs.footprint());
+            let footprint = room.min(self.runner.footprint());
             let range = self.cut_range(footprint).await?;
             let (rows, limit) = (range.len(), self.limit);
             if rows == 0 {
                 break;
             }
             self.limit = limit.map(|limit| limit.saturating_sub(rows));
-            self.pipeline.start(&self.jobs, Order::of_range(range, self.destination, limit, footprint));
+            self.pipeline.start(&self.runner, Job::of_range(range, self.destination, limit, footprint));
         }
         Ok(self.pipeline.next().await?.map(|finished| finished.pieces.into_iter().flatten().collect()))
     }
@@ -101,7 +101,7 @@ impl Merge {
         try_join_all(unfinished.map(|(source, loaded)| source.load(loaded, window)).collect::<Vec<_>>()).await?;
 
         let unfinished = (0..self.sources.len()).filter(|&run| self.sources[run].has_unread());
-        let range = self.loaded.take_first(footprint, &self.jobs.keys.columns, unfinished)?;
+        let range = self.loaded.take_first(footprint, &self.runner.keys.columns, unfinished)?;
         for (source, loaded) in self.sources.iter_mut().zip(&self.loaded.runs) {
             if let Source::Host { charge, bytes_per_block } = source {
                 charge.shrink_to(*bytes_per_block * loaded.batch_count());

@@ -19,7 +19,7 @@ use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::Count;
 use futures::StreamExt;
 
-use self::jobs::{Destination, Jobs, Order, Pipeline};
+use self::jobs::{Destination, Job, Pipeline, Runner};
 use self::merge::Merge;
 use self::room::Room;
 use self::runs::{DiskWriter, HostRun, SortedRun};
@@ -43,7 +43,7 @@ const FAN_IN: Range<usize> = 8..1024;
 const MAX_FILES_TO_MERGE: usize = 256;
 
 pub struct External {
-    jobs: Arc<Jobs>,
+    runner: Arc<Runner>,
     spills: SpillManager,
     sorted_runs: Count,
     room: Room,
@@ -76,8 +76,8 @@ impl External {
             let needed = format!("{budget}, and sorting in parts takes at least {MIN_DEVICE_BUDGET} bytes");
             return Err(DeviceError::OutOfMemory(needed).into());
         }
-        let jobs = Arc::new(Jobs::new(run)?);
-        let footprint = Room::largest_footprint(&run.account, jobs.footprint());
+        let runner = Arc::new(Runner::new(run)?);
+        let footprint = Room::largest_footprint(&run.account, runner.footprint());
         let in_part = |amount: usize| (amount as f64 * footprint as f64 / kept.load.footprint() as f64) as usize;
         let part = Load { rows: in_part(kept.load.rows), bytes: in_part(kept.load.bytes) };
         if run.options.min_rows.is_none() && !CostModel::of_plan(&run.options, &run.stock).pays_when_warm(part) {
@@ -87,12 +87,12 @@ impl External {
         }
 
         let (spill_metrics, sorted_runs) = run.metrics.out_of_core();
-        let spills = SpillManager::new(run.context.runtime_env(), spill_metrics, Arc::clone(&jobs.run_schema));
+        let spills = SpillManager::new(run.context.runtime_env(), spill_metrics, Arc::clone(&runner.run_schema));
         let compression = run.context.session_config().spill_compression();
         let mut external = Self {
-            room: Room::new(&run.account, &mut kept.working, jobs.footprint()).map_err(Stop::PoolExhausted)?,
+            room: Room::new(&run.account, &mut kept.working, runner.footprint()).map_err(Stop::PoolExhausted)?,
             spills: spills.with_compression_type(compression).with_batch_read_buffer_capacity(1),
-            jobs,
+            runner,
             sorted_runs,
             refusal,
             unsorted: Rows::default(),
@@ -132,7 +132,7 @@ impl External {
         let destination = if self.runs_on_disk() > 0 { Destination::Disk } else { Destination::Host };
         let fan_in = if self.runs_on_disk() > 0 { self.reserve_readers(run)? } else { self.fan_in() };
         self.merge_down(run, 0, fan_in, destination).await?;
-        self.merge = Some(Merge::new(&self.jobs, mem::take(&mut self.runs), Destination::Output, run.stock.fetch()));
+        self.merge = Some(Merge::new(&self.runner, mem::take(&mut self.runs), Destination::Output, run.stock.fetch()));
         Ok(())
     }
 
@@ -148,7 +148,7 @@ impl External {
         let runs = self.runs.into_iter().map(SortedRun::into_stream);
         let sorted = runs.chain(self.merge.into_iter().flat_map(Merge::into_unsorted));
         let without_keys = sorted.map(|blocks| {
-            let keys = Arc::clone(&self.jobs.keys);
+            let keys = Arc::clone(&self.runner.keys);
             blocks.map(move |block| keys.remove_from(&block?)).boxed()
         });
         without_keys.chain(input).collect()
@@ -157,14 +157,14 @@ impl External {
     fn push(&mut self, group: &Group) {
         group.batches.iter().for_each(|batch| self.unsorted.push(batch.clone()));
         self.holds.push_back((group.holds.clone(), group.load.rows));
-        if !self.room.is_largest(self.jobs.footprint()) {
-            self.room.try_grow(self.jobs.footprint(), self.held());
+        if !self.room.is_largest(self.runner.footprint()) {
+            self.room.try_grow(self.runner.footprint(), self.held());
         }
     }
 
     /// The size of a part.
     fn footprint(&self) -> usize {
-        self.jobs.footprint().min(self.room.footprint())
+        self.runner.footprint().min(self.room.footprint())
     }
 
     /// The memory of the rows.
@@ -184,7 +184,7 @@ impl External {
             }
             let footprint = self.footprint();
             let part = Part::of(self.unsorted.take_within(footprint));
-            self.sorting.start(&self.jobs, Order::of_input(part, run.stock.fetch(), footprint));
+            self.sorting.start(&self.runner, Job::of_input(part, run.stock.fetch(), footprint));
         }
         Ok(())
     }
@@ -300,7 +300,7 @@ impl External {
         let writer = (to == Destination::Disk).then(|| DiskWriter::create(&self.spills, self.footprint()));
         let mut writer = writer.transpose().map_err(Stop::PoolExhausted)?;
         let mut in_memory = HostRun::new(&run.account);
-        let merge = self.merge.insert(Merge::new(&self.jobs, self.runs.drain(runs).collect(), to, run.stock.fetch()));
+        let merge = self.merge.insert(Merge::new(&self.runner, self.runs.drain(runs).collect(), to, run.stock.fetch()));
         let outcome = loop {
             match (merge.next(room).await, &mut writer) {
                 (Ok(Some(blocks)), Some(writer)) => writer.append(blocks).await?,

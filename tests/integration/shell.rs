@@ -1,0 +1,138 @@
+//! The shell as a process, over local files alone.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::Path;
+use std::process::{Command, Output};
+
+use crate::harness::device;
+
+/// Every sort goes to the device, and fails if it cannot.
+const FORCE: &str = "SET gpu_sort.min_rows = 0; SET gpu_sort.fallback = false";
+
+fn shell(folder: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_datafusion-gpu-cli"));
+    command.current_dir(folder).env("HOME", folder).args(["--gpu-device", &device()]);
+    command
+}
+
+fn run(folder: &Path, args: &[&str]) -> Output {
+    shell(folder).args(args).output().unwrap()
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+/// The output of a run that succeeds, and writes nothing else.
+fn printed(folder: &Path, args: &[&str]) -> String {
+    let output = run(folder, &[&["-q"], args].concat());
+    assert!(output.status.success() && output.stderr.is_empty(), "{}", text(&output.stderr));
+    text(&output.stdout)
+}
+
+#[test]
+fn files_of_each_format_are_sorted_and_written() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("in.csv"), "n,s\n2,pear\n3,\n1,fig\n").unwrap();
+    for format in ["parquet", "csv", "json"] {
+        let copy = format!("COPY (SELECT * FROM 'in.csv' ORDER BY n DESC) TO 'out.{format}'");
+        let (as_written, sorted) =
+            (format!("SELECT n FROM 'out.{format}'"), format!("SELECT * FROM 'out.{format}' ORDER BY n"));
+        let output = printed(folder.path(), &["--format", "csv", "-c", FORCE, &copy, &as_written, &sorted]);
+        assert_eq!(output, "count\n3\nn\n3\n2\n1\nn,s\n1,fig\n2,pear\n3,NULL\n");
+        assert!(printed(folder.path(), &["-c", FORCE, &format!("EXPLAIN ANALYZE {sorted}")]).contains("gpu_rows=3"));
+    }
+}
+
+#[test]
+fn the_usual_flags_take_effect() {
+    let folder = tempfile::tempdir().unwrap();
+    let query = "SELECT value FROM range(1000) ORDER BY -value";
+    let table = printed(folder.path(), &["--maxrows", "2", "-c", query]);
+    assert!(table.contains("| 998 ") && !table.contains("997"), "{table}");
+    let show = "SHOW datafusion.execution.batch_size";
+    assert!(
+        printed(folder.path(), &["--batch-size", "77", "--format", "nd-json", "-c", show]).contains(r#""value":"77""#)
+    );
+    assert!(text(&run(folder.path(), &["-c", query]).stdout).contains("1000 row(s) fetched"));
+
+    let large = "SELECT value FROM range(3000000) ORDER BY -value";
+    let limited = run(folder.path(), &["-m", "1m", "--mem-pool-type", "fair", "-d", "1KB", "-c", large]);
+    assert!(!limited.status.success() && text(&limited.stderr).contains("Resources exhausted"));
+    assert!(text(&run(folder.path(), &["-m", "1x"]).stderr).contains("a size is a whole number"));
+}
+
+#[test]
+fn a_failed_statement_gives_a_failing_status() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_eq!(run(folder.path(), &["-c", "SELECT missing"]).status.code(), Some(1));
+    fs::write(folder.path().join("good.sql"), "#!shell\n-- a comment;\nSELECT\n 1 AS a;\n\nSELECT 2 AS b\n").unwrap();
+    assert_eq!(printed(folder.path(), &["--format", "csv", "-f", "good.sql"]), "a\n1\nb\n2\n");
+    fs::write(folder.path().join("bad.sql"), "SELECT missing;\nSELECT 'goes on';\n").unwrap();
+    let output = run(folder.path(), &["-f", "bad.sql"]);
+    assert!(
+        !output.status.success()
+            && text(&output.stderr).contains("missing")
+            && text(&output.stdout).contains("goes on")
+    );
+}
+
+#[test]
+fn tpch_tables_need_no_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let (nations, items) = (
+        "SELECT n_name FROM tpch('nation') ORDER BY n_name DESC LIMIT 2",
+        "SELECT count(*) AS n FROM tpch('lineitem', 0.01)",
+    );
+    let output = printed(folder.path(), &["--format", "csv", "-c", FORCE, nations, items]);
+    assert_eq!(output, "n_name\nVIETNAM\nUNITED STATES\nn\n60175\n");
+    for call in ["tpch()", "tpch('lineitems')", "tpch('part', 0)", "tpch('part', 'large')"] {
+        assert!(
+            text(&run(folder.path(), &["-c", &format!("FROM {call}")]).stderr).contains("as in tpch('lineitem', 1)")
+        );
+    }
+}
+
+#[test]
+fn gpu_info_tests_the_device_or_says_how_to_get_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let info = printed(folder.path(), &["--gpu-info"]);
+    assert!(info.contains("Self-test: passed") && (device() == "emulator" || info.contains("GB/s up")), "{info}");
+    let absent =
+        Command::new(shell(folder.path()).get_program()).args(["--gpu-info", "--gpu-device", "999"]).output().unwrap();
+    let advice = text(&absent.stdout);
+    assert!(!absent.status.success() && advice.contains("no usable GPU") && advice.contains("nvidia-smi"), "{advice}");
+}
+
+#[cfg(unix)]
+#[test]
+fn on_a_terminal_a_long_sort_shows_progress_and_ctrl_c_keeps_the_shell() {
+    use nix::sys::signal::{Signal, kill};
+
+    let (folder, terminal) = (tempfile::tempdir().unwrap(), nix::pty::openpty(None, None).unwrap());
+    let end = || terminal.slave.try_clone().unwrap();
+    let mut child = shell(folder.path()).env("TERM", "dumb").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+    drop(terminal.slave);
+    let mut screen = File::from(terminal.master);
+    let mut keyboard = screen.try_clone().unwrap();
+    let mut wait_for = |words: &str| {
+        let (mut seen, mut bytes) = (String::new(), [0; 256]);
+        while !seen.contains(words) {
+            let count = screen.read(&mut bytes).unwrap_or_else(|error| panic!("{error} after {seen}"));
+            seen += &text(&bytes[..count]);
+        }
+    };
+
+    // Few rows pass the filter, so it would run for ever in little memory.
+    let endless =
+        "SELECT value FROM range(9000000000000000000) WHERE value < 1000000 OR value % 1000003 = 0 ORDER BY -value";
+    writeln!(keyboard, "{FORCE}; SET datafusion.execution.target_partitions = 1; {endless};").unwrap();
+    wait_for("rows in, reading, 0 rows out");
+    kill(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+    wait_for("^C");
+    writeln!(keyboard, "SELECT 6 * 7 AS answer;").unwrap();
+    wait_for("| 42");
+    writeln!(keyboard, "\\q").unwrap();
+    assert!(child.wait().unwrap().success());
+}
