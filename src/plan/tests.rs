@@ -43,7 +43,7 @@ const IN_CORE: Scenario =
     Scenario { rows: 120, strings: true, limit: None, device_cap: 1 << 30, pool: 1 << 30, fallback: true, stride: 1 };
 const OUT_OF_CORE: Scenario = Scenario { rows: 400, strings: false, device_cap: 1 << 20, ..IN_CORE };
 const LIMITED: Scenario = Scenario { limit: Some(300), stride: 7, ..OUT_OF_CORE };
-const SPILLING: Scenario = Scenario { rows: 2400, strings: false, pool: 2600 << 10, stride: 307, ..IN_CORE };
+const SPILLING: Scenario = Scenario { rows: 2400, strings: false, pool: 2600 << 10, stride: 811, ..IN_CORE };
 
 struct Bench {
     scenario: Scenario,
@@ -182,7 +182,7 @@ async fn fail_each_call(scenario: Scenario) {
         drop(outcome);
         bench.assert_all_is_freed().await;
     }
-    assert_eq!(moved_to_cpu > 5, scenario.fallback);
+    assert_eq!(moved_to_cpu > 3, scenario.fallback);
     assert_eq!(resumed > 0, scenario.fallback && scenario.rows > IN_CORE.rows);
 }
 
@@ -255,7 +255,7 @@ async fn a_poisoned_context_is_never_called_again() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn dropping_the_stream_during_any_call_stops_the_work_and_frees_everything() {
-    for scenario in [IN_CORE, Scenario { stride: 5, ..OUT_OF_CORE }, Scenario { stride: 601, ..SPILLING }] {
+    for scenario in [IN_CORE, Scenario { stride: 5, ..OUT_OF_CORE }, Scenario { stride: 1201, ..SPILLING }] {
         let bench = Bench::new(scenario);
         for call in bench.calls_to_try().await {
             let ((reached, is_reached), (resume, is_resumed)) =

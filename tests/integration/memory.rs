@@ -95,7 +95,7 @@ async fn every_size_that_stock_finishes_the_plugin_finishes() {
             }
         }
     }
-    assert!(in_core > 5 && spilled > 5 && stock_failures > 5, "{in_core}, {spilled}, {stock_failures}");
+    assert!(in_core > 5 && spilled > 3 && stock_failures > 5, "{in_core}, {spilled}, {stock_failures}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

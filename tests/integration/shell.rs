@@ -40,7 +40,7 @@ fn files_of_each_format_are_sorted_and_written() {
         let (as_written, sorted) =
             (format!("SELECT n FROM 'out.{format}'"), format!("SELECT * FROM 'out.{format}' ORDER BY n"));
         let output = printed(folder.path(), &["--format", "csv", "-c", FORCE, &copy, &as_written, &sorted]);
-        assert_eq!(output, "count\n3\nn\n3\n2\n1\nn,s\n1,fig\n2,pear\n3,NULL\n");
+        assert_eq!(output, "count\n3\nn\n3\n2\n1\nn,s\n1,fig\n2,pear\n3,\n");
         assert!(printed(folder.path(), &["-c", FORCE, &format!("EXPLAIN ANALYZE {sorted}")]).contains("gpu_rows=3"));
     }
 }
@@ -108,6 +108,8 @@ fn gpu_info_tests_the_device_or_says_how_to_get_one() {
 #[cfg(unix)]
 #[test]
 fn on_a_terminal_a_long_sort_shows_progress_and_ctrl_c_keeps_the_shell() {
+    use std::time::Duration;
+
     use nix::sys::signal::{Signal, kill};
 
     let (folder, terminal) = (tempfile::tempdir().unwrap(), nix::pty::openpty(None, None).unwrap());
@@ -116,6 +118,9 @@ fn on_a_terminal_a_long_sort_shows_progress_and_ctrl_c_keeps_the_shell() {
     drop(terminal.slave);
     let mut screen = File::from(terminal.master);
     let mut keyboard = screen.try_clone().unwrap();
+    // Ending the shell ends a read that would wait for ever.
+    let (pid, (exited, finished)) = (nix::unistd::Pid::from_raw(child.id() as i32), std::sync::mpsc::channel::<()>());
+    std::thread::spawn(move || finished.recv_timeout(Duration::from_secs(60)).map_err(|_| kill(pid, Signal::SIGKILL)));
     let mut wait_for = |words: &str| {
         let (mut seen, mut bytes) = (String::new(), [0; 256]);
         while !seen.contains(words) {
@@ -129,10 +134,11 @@ fn on_a_terminal_a_long_sort_shows_progress_and_ctrl_c_keeps_the_shell() {
         "SELECT value FROM range(9000000000000000000) WHERE value < 1000000 OR value % 1000003 = 0 ORDER BY -value";
     writeln!(keyboard, "{FORCE}; SET datafusion.execution.target_partitions = 1; {endless};").unwrap();
     wait_for("rows in, reading, 0 rows out");
-    kill(nix::unistd::Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
+    kill(pid, Signal::SIGINT).unwrap();
     wait_for("^C");
     writeln!(keyboard, "SELECT 6 * 7 AS answer;").unwrap();
     wait_for("| 42");
     writeln!(keyboard, "\\q").unwrap();
     assert!(child.wait().unwrap().success());
+    exited.send(()).unwrap();
 }

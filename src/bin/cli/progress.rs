@@ -109,9 +109,11 @@ fn sorts_of(plan: &Arc<dyn ExecutionPlan>) -> Vec<&GpuSortExec> {
 
 /// Of the last sort that rows have reached.
 fn describe(sorts: &[&GpuSortExec]) -> String {
-    let progress = sorts.iter().filter_map(|sort| {
+    let mut progress = sorts.iter().filter_map(|sort| {
         let metrics = sort.metrics()?;
-        let total = |name| metrics.sum(|metric| metric.value().name() == name).map_or(0, |value| value.as_usize());
+        // The set's own sum would round a time of zero up.
+        let values = || metrics.iter().map(|metric| metric.value());
+        let total = |name| values().filter(|value| value.name() == name).map(|value| value.as_usize()).sum::<usize>();
         let (rows_in, rows_out) = (total("input_rows").max(total("cpu_rows")), total("output_rows"));
         let phase = match () {
             _ if rows_out > 0 => "returning rows",
@@ -122,5 +124,5 @@ fn describe(sorts: &[&GpuSortExec]) -> String {
         };
         (rows_in > 0).then(|| format!("Sort: {rows_in} rows in, {phase}, {rows_out} rows out"))
     });
-    progress.into_iter().next().unwrap_or_else(|| "Sort: waiting for input".into())
+    progress.next().unwrap_or_else(|| "Sort: waiting for input".into())
 }

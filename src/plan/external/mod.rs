@@ -67,7 +67,7 @@ impl External {
     /// Empties `kept`, if the in-core sort gave up for want of room and sorting in parts pays.
     pub fn take_over(run: &OnDevice, cause: Stop, kept: &mut Kept) -> Result<Self, Stop> {
         let refusal = match cause {
-            Stop::PoolExhausted(refusal) => Some(refusal),
+            Stop::PoolExhausted(refusal) => check_can_spill(run).map(|()| Some(refusal))?,
             Stop::Unable(error) if error.is_of_size() => None,
             other => return Err(other),
         };
@@ -222,8 +222,7 @@ impl External {
         if holds_only_the_refused_batch {
             return Err(Stop::PoolExhausted(refusal));
         }
-        // Asked first, so that a sort that cannot spill does no work in vain.
-        self.spills.create_in_progress_file("Sorting").map_err(Stop::PoolExhausted)?;
+        check_can_spill(run)?;
         self.sort_all(run).await?;
         self.spill(run).await
     }
@@ -316,4 +315,10 @@ impl External {
         self.runs.insert(place, merged);
         outcome.map(|_| self.merge = None)
     }
+}
+
+/// Fails in DataFusion's own words, before any work is done in vain.
+fn check_can_spill(run: &OnDevice) -> Result<(), Stop> {
+    let refused = (!run.can_spill()).then(|| run.context.runtime_env().disk_manager.create_tmp_file("Sorting"));
+    refused.transpose().map(drop).map_err(Stop::PoolExhausted)
 }
