@@ -5,7 +5,7 @@ set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$work/target} CARGO_PROFILE_DEV_DEBUG=false
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$work/target}
 unset CUDA_LIBRARY_PATH CUDA_PATH CUDA_HOME
 
 # The builds below verify the package.
@@ -33,7 +33,7 @@ check_project() {
 }
 
 check_shell() {
-  cargo install --quiet --debug --locked --features cli --root "$work/$1" "${@:2}"
+  cargo install --quiet --debug --locked --features cli,ballista --root "$work/$1" "${@:2}"
   "$work/$1/bin/datafusion-gpu-cli" -q --format csv -c 'SELECT * FROM (VALUES (2), (3), (1)) ORDER BY 1' | expect_sorted
   echo "ok: $1"
 }
