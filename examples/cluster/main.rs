@@ -38,7 +38,7 @@ const QUERIES: [(&str, usize, &str); 3] = [
          (PARTITION BY l_suppkey ORDER BY l_partkey, l_orderkey, l_linenumber) AS n FROM lineitem)",
     ),
     (
-        "sort-merge join",
+        "self-join",
         0,
         "SELECT count(*), sum(a.l_suppkey - b.l_linenumber) FROM lineitem a JOIN lineitem b
          ON a.l_partkey = b.l_partkey AND a.l_orderkey = b.l_orderkey",

@@ -38,9 +38,12 @@ fn session_over(rows: usize, config: SessionConfig, runtime: &Arc<RuntimeEnv>) -
         RecordBatch::try_from_iter(columns).unwrap()
     };
     let config = config.with_target_partitions(2).with_batch_size(50).with_sort_spill_reservation_bytes(700 << 10);
+    let config = config.with_round_robin_repartition(false).with_repartition_file_scans(false);
     let session = session_with_runtime(config, Arc::clone(runtime));
     let partition = |first| (first..rows as i64).step_by(100).map(batch).collect();
-    register(&session, "t", vec![partition(0), partition(50)]);
+    let partitions: Vec<Vec<_>> = vec![partition(0), partition(50)];
+    register(&session, "whole", vec![partitions.concat()]);
+    register(&session, "t", partitions);
     session
 }
 
@@ -75,7 +78,8 @@ async fn assert_right(outcome: &Outcome, rows: usize, sql: &str) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_size_that_stock_finishes_the_plugin_finishes() {
-    let window = "SELECT id, rank() OVER (PARTITION BY k ORDER BY text) FROM t ORDER BY id";
+    // From one partition: DataFusion's `RepartitionExec` can deadlock when two of its inputs spill at once.
+    let window = "SELECT id, rank() OVER (PARTITION BY k ORDER BY text) FROM whole ORDER BY id";
     let (mut in_core, mut spilled, mut stock_failures) = (0, 0, 0);
     for rows in [100, 1000, 2300, 2700, 3000, 3500, 5500, 7000] {
         for (fair, disk) in [(false, true), (true, true), (false, false), (true, false)] {
@@ -86,6 +90,7 @@ async fn every_size_that_stock_finishes_the_plugin_finishes() {
                 match run_under(&runtime, rows, with_fallback(), sql).await {
                     Ok(outcome) => {
                         assert_right(&outcome, rows, sql).await;
+                        assert_eq!(outcome.plan_text().contains("input_partitions=1"), sql == window);
                         assert!(sql != SQL || !disk || outcome.placement() == (rows, 0), "{}", outcome.plan_text());
                         in_core += usize::from(outcome.metric("sorted_runs") == 0);
                         spilled += usize::from(outcome.metric("spilled_rows") >= rows);
