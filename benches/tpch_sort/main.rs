@@ -105,7 +105,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let all_verified = results.iter().all(|result| result["verified"] == true);
     if let Some(path) = &bench.args.json {
-        let report = json!({"device": device, "scale": bench.args.scale, "shuffled": bench.args.shuffle, "upload_gb_s": bench.link.upload / 1e9, "download_gb_s": bench.link.download / 1e9, "results": results});
+        let report = json!({
+            "device": device,
+            "scale": bench.args.scale,
+            "shuffled": bench.args.shuffle,
+            "upload_gb_s": bench.link.upload / 1e9,
+            "download_gb_s": bench.link.download / 1e9,
+            "results": results,
+        });
         std::fs::write(path, format!("{report:#}\n"))?;
     }
     if all_verified { Ok(()) } else { Err("a result is wrong".into()) }
@@ -151,10 +158,10 @@ impl Bench {
             "gpu_ms": streamed.ms(),
             "gpu_collected_ms": collected.ms(),
             "planning_ms": streamed.planning.as_secs_f64() * 1e3,
-        "upload_ms": phase("upload_time"),
-        "sort_ms": phase("sort_time"),
-        "download_ms": phase("download_time"),
-        "gpu_rows": streamed.metric("gpu_rows"),
+            "upload_ms": phase("upload_time"),
+            "sort_ms": phase("sort_time"),
+            "download_ms": phase("download_time"),
+            "gpu_rows": streamed.metric("gpu_rows"),
             "verified": verified,
         }))
     }

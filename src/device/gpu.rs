@@ -34,8 +34,7 @@ pub(super) static PINNED_CAP: AtomicUsize = AtomicUsize::new(1 << 30);
 ///
 /// The default is 80% of what is free when the first sort opens the device. Memory that is in use
 /// stays so; the cap applies to later allocations. Larger input is sorted in parts.
-/// `gpu_sort.device_memory_limit` can lower one
-/// sort's share, but not raise it above this cap.
+/// `gpu_sort.device_memory_limit` can lower one sort's share, but not raise it above this cap.
 pub fn set_device_memory_cap(bytes: usize) {
     DEVICE_CAP.store(bytes.min(UNSET - 1), Relaxed);
 }

@@ -10,7 +10,6 @@ mod error;
 pub mod faults;
 mod gpu;
 mod host_memory;
-
 mod pool;
 mod quota;
 mod staging;

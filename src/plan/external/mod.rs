@@ -294,7 +294,6 @@ impl External {
     /// If it fails, the rows that it has merged are a run, and the others are in `self.merge`.
     async fn merge_into_one(&mut self, run: &OnDevice, runs: Range<usize>, to: Destination) -> Result<(), Stop> {
         let (place, room) = (runs.start, self.room.footprint());
-
         // The stock sort may do without a disk, and says so in its own words if not.
         let writer = (to == Destination::Disk).then(|| DiskWriter::create(&self.spills, self.footprint()));
         let mut writer = writer.transpose().map_err(Stop::PoolExhausted)?;
