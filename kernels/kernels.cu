@@ -4,6 +4,7 @@
 #include "fixed_keys.cuh"
 #include "gather.cuh"
 #include "hybrid_sort.cuh"
+#include "presorted.cuh"
 #include "radix_select.cuh"
 #include "radix_sort.cuh"
 #include "rank_merge.cuh"

@@ -1,5 +1,5 @@
-// Sorts strings of any length a few bytes a round. Each run first skips the prefix that all its
-// rows share, so every round splits a run or finishes it, however long its strings are.
+// Sorts strings of any length a few bytes a round. A run may first skip the prefix that all its
+// rows share. Such a round splits the run or finishes it, however long its strings are.
 #pragma once
 
 #include "primitives/values.cuh"
@@ -9,7 +9,7 @@ struct StringRoundArgs {
   TiedRows tied;
   Words out;
   const String* strings;
-  u32* run_prefix;  // [runs] Length of the prefix common to the run. Starts as all ones.
+  u32* run_prefix;  // [runs] Length of the prefix common to the run. Starts as all ones. May be null.
   u32* known;       // [slots] Length known to be common to the slot's run from the rounds before.
   u32 helpers;      // Threads that share the comparison of two strings.
   u32 window;       // Bytes that this round sorts on.
@@ -59,11 +59,12 @@ KERNEL(pack_strings, StringRoundArgs, MAP_THREADS) {
   for_each_item(args.tied.count, [&](u32 index) {
     const u32 row = args.tied.row(index);
     const u32 run = args.tied.run(index);
-    const u32 prefix = args.run_prefix[run];
+    u32& known = args.known[args.tied.slot(index)];
+    const u32 prefix = args.run_prefix ? args.run_prefix[run] : known;
     const Bytes string = Bytes::of(args.strings + row);
     const u64 window = reverse_bytes(string.word_at(prefix)) >> (64 - 8 * args.window);
     const u32 remaining = min(string.length - prefix, args.window + 1);
     args.out.store(index, run, (window << length_bits | remaining) ^ flip, row);
-    args.known[args.tied.slot(index)] = prefix + args.window;
+    known = prefix + args.window;
   });
 }

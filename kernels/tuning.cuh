@@ -67,6 +67,9 @@ constexpr u32 MERGE_SORT_MAX_KEYS = 65536;
 // ...and from here on, the hybrid sort saves more than its two waits for the host cost.
 constexpr u32 HYBRID_MIN_KEYS = 131072;
 
+// Learning whether the keys are in order takes a wait for the host, which only a large sort can spare.
+constexpr u32 ORDER_CHECK_MIN_KEYS = 4194304;
+
 // Radix select. 8 KiB of counters a block; three passes settle 33 bits, and one is usually enough.
 constexpr u32 SELECT_BITS = 11;
 

@@ -6,6 +6,7 @@ mod gather;
 mod hybrid;
 mod merge;
 mod pairs;
+mod presorted;
 mod radix;
 mod records;
 mod sample;

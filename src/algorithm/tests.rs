@@ -3,6 +3,7 @@
 use rand::prelude::*;
 
 use super::hybrid::{hybrid_sort, sampled_top_digits, sort_buckets};
+use super::presorted::number_if_in_order;
 use super::sample::split_into_ranges;
 use super::testing::stream;
 use super::tuning::{HYBRID_MIN_KEYS, MERGE_SORT_MAX_KEYS};
@@ -91,6 +92,23 @@ fn bitonic_sorts_any_length_in_a_thread_a_warp_or_a_block() {
         &[0, 1, 2, 3, 17].into_iter().chain(borders).collect::<Vec<_>>(),
         &[32, 64],
     );
+}
+
+#[test]
+fn one_descent_anywhere_shows_that_keys_are_not_in_order() {
+    let (stream, count) = (stream(), 5000);
+    for bits in [32, 64] {
+        let in_order: Vec<(u64, u32)> =
+            (0..count).map(|index| (u64::from(1 + index / 3) << (bits - 12), index)).collect();
+        for descent in [None, Some(1), Some(256), Some(1024), Some(count as usize - 1)] {
+            let mut keys: Vec<u64> = in_order.iter().map(|&(key, _)| key).collect();
+            descent.into_iter().for_each(|index| keys[index] = keys[index - 1] - 1);
+            let mut pairs = Pairs { numbered: true, ..upload(&stream, &with_values(&keys), bits) };
+            assert_eq!(number_if_in_order(&stream, &mut pairs).unwrap(), descent.is_none());
+            assert_eq!(pairs.numbered, descent.is_some());
+            assert!(pairs.numbered || download(&stream, &pairs) == in_order);
+        }
+    }
 }
 
 #[test]

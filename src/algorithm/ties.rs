@@ -3,9 +3,10 @@
 //! The kernels are in `kernels/ties.cuh`. The caller supplies each round's key bits.
 
 use super::hybrid::sort_buckets;
+use super::presorted::number_if_in_order;
 use super::scan::{scan_blocks, tile_offsets};
 use super::select::radix_select;
-use super::tuning::{MAP_THREADS, MERGE_SORT_FAN_IN, SCAN_THREADS};
+use super::tuning::{MAP_THREADS, MERGE_SORT_FAN_IN, ORDER_CHECK_MIN_KEYS, SCAN_THREADS};
 use super::{Algorithm, BITONIC_MAX_KEYS, Pairs, Words, bit_width, map_blocks, merge_runs, sort};
 use crate::device::{DeviceBuffer, DevicePtr, DeviceResult, Kernel, Stream};
 
@@ -180,7 +181,9 @@ impl<'a> Permutation<'a> {
             tied.count = pairs.count as u32;
         }
         let is_first_of_all_rows = self.order.is_none() && pairs.count == count;
-        let sorted = if is_first_of_all_rows && (3..=MERGE_SORT_FAN_IN + 1).contains(&self.presorted.len()) {
+        let sorted = if pairs.numbered && count >= ORDER_CHECK_MIN_KEYS && number_if_in_order(stream, &mut pairs)? {
+            pairs
+        } else if is_first_of_all_rows && (3..=MERGE_SORT_FAN_IN + 1).contains(&self.presorted.len()) {
             // Rows in order of their keys are in order of their first words.
             merge_runs(stream, pairs, self.presorted.to_vec())?
         } else if round.runs > 1 && count / round.runs <= BITONIC_MAX_KEYS {

@@ -8,17 +8,8 @@ use datafusion::arrow::datatypes::{DataType, Int8Type, Int32Type};
 use datafusion::common::utils::memory::get_record_batch_memory_size;
 use rand::prelude::*;
 
-use crate::harness::{forced_config, register, run, session};
+use crate::harness::{batch, forced_config, register, run, scattered, session};
 use crate::reference::{ASC, DESC, Sort};
-
-fn batch(columns: Vec<ArrayRef>) -> RecordBatch {
-    let named = columns.into_iter().enumerate().map(|(index, column)| (format!("c{index}"), column, true));
-    RecordBatch::try_from_iter_with_nullable(named).unwrap()
-}
-
-fn scattered(rows: usize) -> ArrayRef {
-    Arc::new(Int32Array::from_iter_values((0..rows as i64).map(|row| (row * 7919 % 251) as i32)))
-}
 
 #[tokio::test]
 async fn empty_partitions_and_batches_give_no_rows() {
@@ -75,6 +66,31 @@ async fn strings_with_long_common_prefixes() {
     let random = &mut StdRng::seed_from_u64(0);
     let string = |_| format!("{}{}", "k".repeat(1024 * random.random_range(1..4)), random.random_range(0..500));
     Sort::of(StringArray::from_iter_values((0..2000).map(string))).check().await;
+}
+
+/// Half of the runs end in each round, so the rounds do not look for prefixes, until only long ones are left.
+#[tokio::test]
+async fn short_runs_of_strings_that_part_at_every_depth() {
+    let random = &mut StdRng::seed_from_u64(0);
+    let string = |row: usize| {
+        let shared = if row % 500 < 2 { 100_000 } else { 4 * (row / 2).trailing_ones() as usize };
+        format!("{:07}{}{}", row / 2 * 7919 % 2003, "k".repeat(shared), &"012"[..random.random_range(0..3)])
+    };
+    let mut sort = Sort::of(StringViewArray::from_iter_values((0..4000).map(string)));
+    for options in [ASC, DESC] {
+        sort.keys = vec![(0, options)];
+        sort.check().await;
+    }
+}
+
+/// The second key must still order the rows that tie in the first word.
+#[tokio::test]
+async fn a_large_input_that_is_in_order_of_its_first_key() {
+    let rows = 1 << 22;
+    let first = UInt64Array::from_iter_values((0..rows).map(|row| (row - row / 1000) * (u64::MAX >> 22)));
+    let mut sort = Sort::of_batches(vec![batch(vec![Arc::new(first), scattered(rows as usize)])]);
+    sort.keys.push((1, DESC));
+    sort.check().await;
 }
 
 /// A sort that took a round for every few bytes of the longest string would not finish.

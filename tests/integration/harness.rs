@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::catalog::MemTable;
 use datafusion::error::Result;
@@ -46,6 +46,15 @@ pub fn session_with_runtime(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> 
 
 pub fn runtime_with_pool(bytes: usize) -> Arc<RuntimeEnv> {
     RuntimeEnvBuilder::new().with_memory_limit(bytes, 1.0).build_arc().unwrap()
+}
+
+pub fn batch(columns: Vec<ArrayRef>) -> RecordBatch {
+    let named = columns.into_iter().enumerate().map(|(index, column)| (format!("c{index}"), column, true));
+    RecordBatch::try_from_iter_with_nullable(named).unwrap()
+}
+
+pub fn scattered(rows: usize) -> ArrayRef {
+    Arc::new(Int32Array::from_iter_values((0..rows as i64).map(|row| (row * 7919 % 251) as i32)))
 }
 
 pub fn register(session: &SessionContext, name: &str, partitions: Vec<Vec<RecordBatch>>) {

@@ -28,6 +28,16 @@ struct StringRoundArgs {
 const FIND_RUN_PREFIXES: Kernel<StringRoundArgs> = Kernel::new(c"find_run_prefixes", MAP_THREADS);
 const PACK_STRINGS: Kernel<StringRoundArgs> = Kernel::new(c"pack_strings", MAP_THREADS);
 
+/// In runs of this many rows, a few of them show that there is no prefix, and the rest are not read.
+const LONG_RUN_ROWS: usize = 64;
+
+/// Whether to look for common prefixes, which in short runs costs as much as reading the keys.
+///
+/// Only a round after one that settled an eighth of its rows goes without, so few rounds can.
+fn seeks_prefixes(round: &Round, rows_before: usize) -> bool {
+    round.rows / round.runs >= LONG_RUN_ROWS || round.rows > rows_before - rows_before / 8
+}
+
 /// The bytes that one round sorts on. The count of remaining bytes follows them in the word.
 #[derive(Clone, Copy)]
 struct Window(u32);
@@ -59,23 +69,28 @@ impl Window {
 /// Sorts the rows of `first` by `key`, in as many rounds as it takes.
 pub fn refine(stream: &Stream, permutation: &mut Permutation, first: Round, key: StringKey) -> DeviceResult<()> {
     let known = stream.filled::<u32>(key.rows, 0)?;
+    let mut rows_before = first.rows;
     let mut next = Some(first);
     while let Some(round) = next {
         let (rows, window) = (round.rows, Window::widest_in(round.room()));
         let helpers = (PREFIX_TARGET_THREADS / rows).min(key.longest / PREFIX_SPAN_BYTES).max(1);
-        let run_prefix = stream.filled::<u32>(round.runs, u8::MAX)?;
+        let run_prefix =
+            seeks_prefixes(&round, rows_before).then(|| stream.filled::<u32>(round.runs, u8::MAX)).transpose()?;
+        rows_before = rows;
         permutation.refine(round, window.key_bits(), window.continuation(key.descending), |tied, out| {
             let args = StringRoundArgs {
                 tied,
                 out,
                 strings: key.strings,
-                run_prefix: run_prefix.ptr(),
+                run_prefix: (&run_prefix).into(),
                 known: known.ptr(),
                 helpers: helpers as u32,
                 window: window.0,
                 descending: key.descending.into(),
             };
-            stream.launch(&FIND_RUN_PREFIXES, map_blocks(rows * helpers), &args)?;
+            if run_prefix.is_some() {
+                stream.launch(&FIND_RUN_PREFIXES, map_blocks(rows * helpers), &args)?;
+            }
             stream.launch(&PACK_STRINGS, map_blocks(rows), &args)
         })?;
         next = permutation.select(Mark::Open)?;
