@@ -9,8 +9,6 @@ use std::task::{Context, Poll};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::datasource::memory::MemorySourceConfig;
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::metrics::Count;
@@ -21,6 +19,7 @@ use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 
 use super::cutoff::Cutoff;
 use super::memory::{Account, Holds, Ledger};
+use super::memory_table::{self, batches_in_memory};
 use super::stock::StockSort;
 use super::workers::joined;
 use super::{Batches, batches_of};
@@ -126,7 +125,6 @@ pub struct Input {
     idle: Vec<Reader>,
     reading: FuturesUnordered<Reading>,
     cutoff: Option<Arc<Cutoff>>,
-
     pub rows_read: Count,
 }
 
@@ -145,14 +143,12 @@ impl Input {
         // What is read ahead cannot spill, so it must be a small share.
         let group_bytes = (account.share() / 16 / partitions.len().max(1)).clamp(MIN_GROUP_BYTES, GROUP_BYTES);
         let reader = |partition| {
-            let (child, context) = (Arc::clone(plan), Arc::clone(context));
-            // The merge that we replaced made its inputs yield, so the planner added nothing for that.
-            let open = move || child.execute(partition, context).map(make_cooperative);
-            // A large in-memory table takes milliseconds to open, which the readers' tasks spend side by side.
-            let stream = match batches_in_memory(plan, partition) {
-                Some(MAX_BATCHES_TO_READ_INLINE..) => stream::once(async { open() }).try_flatten().boxed(),
-                _ => open()?.boxed(),
+            let stream = match memory_table::scan(plan, partition, context.session_config().batch_size()) {
+                Some(stream) => stream,
+                None => plan.execute(partition, Arc::clone(context))?,
             };
+            // The merge that we replaced made its inputs yield, so the planner added nothing for that.
+            let stream = make_cooperative(stream).boxed();
             let (cutoff, account) = (cutoff.clone(), Arc::clone(account));
             Ok(Reader { partition, stream, rows_read: 0, cutoff, account, ledger: Ledger::default(), group_bytes })
         };
@@ -177,7 +173,8 @@ impl Input {
         for reader in self.idle.drain(..) {
             let partition = reader.partition;
             // Waking a thread would take a small sort longer than reading its batches from memory does.
-            let is_small = batches_in_memory(&self.plan, partition).is_some_and(|it| it < MAX_BATCHES_TO_READ_INLINE);
+            let is_small =
+                batches_in_memory(&self.plan, partition).is_some_and(|it| it.len() < MAX_BATCHES_TO_READ_INLINE);
             let read = match self.partitions.len() == 1 || is_small {
                 true => reader.read().boxed(),
                 false => joined(SpawnedTask::spawn(reader.read())).map(Result::flatten).boxed(),
@@ -202,10 +199,4 @@ impl Input {
         });
         idle.chain(reading).collect()
     }
-}
-
-/// `None` unless `plan` is the scan of an in-memory table.
-fn batches_in_memory(plan: &Arc<dyn ExecutionPlan>, partition: usize) -> Option<usize> {
-    let table: &MemorySourceConfig = plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()?;
-    table.partitions().get(partition).map(Vec::len)
 }

@@ -11,6 +11,7 @@ mod input;
 mod kept;
 mod keys;
 mod memory;
+mod memory_table;
 mod metrics;
 mod options;
 mod output;

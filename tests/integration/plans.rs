@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, new_null_array};
+use datafusion::arrow::array::{Int32Array, RecordBatch, new_null_array};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_expr::expressions::col;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
@@ -108,6 +111,30 @@ async fn the_rule_is_idempotent_and_a_plan_runs_twice() {
     let second = execute(&session, again.reset_state().unwrap()).await.unwrap();
     second.assert_same_rows(&first);
     assert_eq!(second.placement(), (ROWS, 0));
+}
+
+/// The node reads such a table by itself where it can, and must not miss what the scan would have done.
+#[tokio::test]
+async fn an_in_memory_table_keeps_its_projection_and_limit() {
+    // The first batch has a field that is nullable, and a null, against the table's schema.
+    let nullable = batch(vec![Arc::new(Int32Array::from(vec![Some(5), None])), scattered(2), scattered(2)]);
+    let batches = [vec![nullable, batch(vec![scattered(30); 3])]];
+    for (is_nullable, limit, batch_rows) in [(true, None, 30), (true, None, 7), (true, Some(9), 30), (false, None, 30)]
+    {
+        let fields = ["c0", "c1", "c2"].map(|name| Field::new(name, DataType::Int32, is_nullable || name != "c0"));
+        let table = MemorySourceConfig::try_new(&batches, Arc::new(Schema::new(fields.to_vec())), Some(vec![2, 0]));
+        let scan = DataSourceExec::from_data_source(table.unwrap().with_limit(limit));
+        let context = session(forced_config().with_batch_size(batch_rows));
+        let stock = sort_each_partition(scan, &["c2", "c0"]);
+        let outcomes = (execute(&context, optimize(Arc::clone(&stock))).await, execute(&context, stock).await);
+        match outcomes {
+            (Ok(actual), Ok(expected)) => {
+                assert_eq!(actual.placement(), (limit.unwrap_or(32), 0));
+                actual.assert_same_rows(&expected);
+            }
+            (actual, expected) => assert!(actual.is_err() && expected.is_err() && !is_nullable),
+        }
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
