@@ -34,8 +34,8 @@ const LONG_RUN_ROWS: usize = 64;
 /// Whether to look for common prefixes, which in short runs costs as much as reading the keys.
 ///
 /// Only a round after one that settled an eighth of its rows goes without, so few rounds can.
-fn seeks_prefixes(round: &Round, rows_before: usize) -> bool {
-    round.rows / round.runs >= LONG_RUN_ROWS || round.rows > rows_before - rows_before / 8
+fn seeks_prefixes(rows: usize, runs: usize, rows_before: usize) -> bool {
+    rows / runs >= LONG_RUN_ROWS || rows_before - rows < rows_before.div_ceil(8)
 }
 
 /// The bytes that one round sorts on. The count of remaining bytes follows them in the word.
@@ -74,8 +74,9 @@ pub fn refine(stream: &Stream, permutation: &mut Permutation, first: Round, key:
     while let Some(round) = next {
         let (rows, window) = (round.rows, Window::widest_in(round.room()));
         let helpers = (PREFIX_TARGET_THREADS / rows).min(key.longest / PREFIX_SPAN_BYTES).max(1);
-        let run_prefix =
-            seeks_prefixes(&round, rows_before).then(|| stream.filled::<u32>(round.runs, u8::MAX)).transpose()?;
+        let run_prefix = seeks_prefixes(rows, round.runs, rows_before)
+            .then(|| stream.filled::<u32>(round.runs, u8::MAX))
+            .transpose()?;
         rows_before = rows;
         permutation.refine(round, window.key_bits(), window.continuation(key.descending), |tied, out| {
             let args = StringRoundArgs {
@@ -96,4 +97,16 @@ pub fn refine(stream: &Stream, permutation: &mut Permutation, first: Round, key:
         next = permutation.select(Mark::Open)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::seeks_prefixes;
+
+    /// Otherwise two strings with a long prefix in common would take a round for every few bytes.
+    #[test]
+    fn a_round_that_settles_no_row_is_followed_by_a_search_however_few_are_left() {
+        assert!((2..1000).all(|rows| seeks_prefixes(rows, rows / 2, rows)));
+        assert!(seeks_prefixes(702, 351, 800) && !seeks_prefixes(700, 350, 800) && !seeks_prefixes(2, 1, 3));
+    }
 }
