@@ -1,4 +1,4 @@
-//! Limits and window functions.
+//! Limits, window functions, and sorts of partitions side by side.
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -50,10 +50,25 @@ impl Queries {
         let without_sort = median_run(&self.sessions.stock, &ranked("sorted"), Batches::Drop, self.repeats).await?;
         let excess = 100.0 * (with_sort.ms() / without_sort.ms() - 1.0);
         println!(
-            "{:22} {:11.1}   the GPU's rank() takes {excess:+.1}% over this",
+            "{:24} {:11.1}   the GPU's rank() takes {excess:+.1}% over this",
             "rank(), input sorted",
             without_sort.ms()
         );
+        Ok(())
+    }
+
+    /// Shows whether the cost model chooses well: as it chooses, and with the device forced.
+    pub async fn partitions(&self, rows: usize) -> Result<()> {
+        for choice in ["default", "forced"] {
+            if choice == "forced" {
+                self.sessions.gpu.sql("SET gpu_sort.min_rows = 0").await?;
+            }
+            for (width, columns) in [("narrow", "l_suppkey, l_extendedprice"), ("wide", "*")] {
+                let window = "row_number() OVER (PARTITION BY l_suppkey ORDER BY l_extendedprice)";
+                let sql = format!("SELECT l_suppkey AS key, {window}, {columns} FROM lineitem");
+                self.compare(&format!("{rows} {width} {choice}"), &sql, &[0, 1]).await?;
+            }
+        }
         Ok(())
     }
 
@@ -72,7 +87,7 @@ impl Queries {
         let stock = median_run(stock, sql, Batches::Drop, self.repeats).await?;
         let gpu = median_run(gpu, sql, Batches::Drop, self.repeats).await?;
         let (speed_up, gpu_rows) = (stock.ms() / gpu.ms(), gpu.metric("gpu_rows"));
-        println!("{name:22} {:11.1} {:10.1} {speed_up:9.2} {gpu_rows:10}", stock.ms(), gpu.ms());
+        println!("{name:24} {:11.1} {:10.1} {speed_up:9.2} {gpu_rows:10}", stock.ms(), gpu.ms());
         Ok((output, gpu))
     }
 }

@@ -18,6 +18,9 @@ const CPU_PER_ROW_AND_KEY: f64 = 15.0;
 /// Later keys seldom decide a comparison.
 const CPU_MAX_KEYS: usize = 3;
 const CPU_PER_BYTE: f64 = 0.4;
+/// The stock sort of a partition sorts each batch, and merges them through a tree.
+const CPU_PER_ROW_AND_TREE_LEVEL: f64 = 15.0;
+const USUAL_BATCH_ROWS: f64 = 8192.0;
 /// What a row costs that enters the heap of a limit. The others cost the same on both sides.
 const CPU_PER_HEAP_ROW: f64 = 200.0;
 
@@ -49,6 +52,8 @@ pub struct CostModel<'a> {
     keys: usize,
     /// Sorts of different partitions have a core each, but share the GPU and its link.
     side_by_side: f64,
+    /// The partitions that share this sort's rows on the CPU, if the stock nodes would sort them.
+    partitions: Option<f64>,
     limit: Option<usize>,
     /// The rows that the heaps of stock's TopK hold together, if it would run.
     heap_rows: Option<f64>,
@@ -57,15 +62,15 @@ pub struct CostModel<'a> {
 impl<'a> CostModel<'a> {
     /// For one sort of all rows, alone.
     pub fn new(options: &'a GpuSortOptions, columns: usize, keys: usize) -> Self {
-        Self { options, columns, keys, side_by_side: 1.0, limit: None, heap_rows: None }
+        Self { options, columns, keys, side_by_side: 1.0, partitions: None, limit: None, heap_rows: None }
     }
 
     pub(super) fn of_plan(options: &'a GpuSortOptions, stock: &StockSort) -> Self {
         let side_by_side = stock.top().output_partitioning().partition_count() as f64;
-        let heaps = stock.input().output_partitioning().partition_count() as f64 / side_by_side;
-        let heap_rows = stock.sort.fetch().map(|limit| limit as f64 * heaps);
+        let partitions = stock.input().output_partitioning().partition_count() as f64 / side_by_side;
+        let heap_rows = stock.sort.fetch().map(|limit| limit as f64 * partitions);
         let alone = Self::new(options, stock.input().schema().fields().len(), stock.keys().len());
-        Self { side_by_side, limit: stock.fetch(), heap_rows, ..alone }
+        Self { side_by_side, partitions: Some(partitions), limit: stock.fetch(), heap_rows, ..alone }
     }
 
     pub fn verdict(&self, load: Load) -> Verdict {
@@ -122,11 +127,16 @@ impl<'a> CostModel<'a> {
     fn cpu_time(&self, rows: f64, bytes: f64) -> f64 {
         let Some(room) = self.heap_rows else {
             let keys = self.keys.min(CPU_MAX_KEYS) as f64;
-            return (CPU_PER_ROW + CPU_PER_ROW_AND_KEY * keys) * rows + CPU_PER_BYTE * bytes;
+            let tree = self.partitions.map_or(0.0, |partitions| merge_tree_time(rows / partitions));
+            return (CPU_PER_ROW + CPU_PER_ROW_AND_KEY * keys) * rows + CPU_PER_BYTE * bytes + tree;
         };
         // In random order, the nth row enters a full heap of k with probability k / n.
         CPU_PER_HEAP_ROW * if rows <= room { rows } else { room * (1.0 + (rows / room).ln()) }
     }
+}
+
+fn merge_tree_time(rows: f64) -> f64 {
+    CPU_PER_ROW_AND_TREE_LEVEL * rows * (rows / USUAL_BATCH_ROWS).max(1.0).log2()
 }
 
 #[cfg(test)]
@@ -136,6 +146,15 @@ mod tests {
 
     /// No other test names this device, and an attempt to open it is remembered like a success.
     const UNTOUCHED: DeviceChoice = DeviceChoice::Ordinal(998);
+
+    #[test]
+    fn large_partitions_pay_even_if_many_share_the_link() {
+        let options = GpuSortOptions::default();
+        let model = CostModel { side_by_side: 16.0, partitions: Some(1.0), ..CostModel::new(&options, 4, 1) };
+        let pays = |rows, row_bytes: usize| model.pays_when_warm(Load { rows, bytes: rows * row_bytes });
+        assert!(pays(1_000_000, 24) && pays(1_000_000, 56));
+        assert!(!pays(100_000, 24) && !pays(1_000_000, 1000) && !pays(0, 0));
+    }
 
     #[test]
     fn only_a_large_sort_or_many_medium_ones_start_the_gpu() {
