@@ -19,7 +19,9 @@ const CPU_PER_ROW_AND_KEY: f64 = 15.0;
 const CPU_MAX_KEYS: usize = 3;
 const CPU_PER_BYTE: f64 = 0.4;
 /// The stock sort of a partition sorts each batch, and merges them through a tree.
-const CPU_PER_ROW_AND_TREE_LEVEL: f64 = 15.0;
+const CPU_PER_ROW_AND_TREE_LEVEL: f64 = 20.0;
+/// Arrow sorts a batch by one key as plain values, but by several through a comparator for each.
+const CPU_PER_ROW_OF_SEVERAL_KEYS: f64 = 150.0;
 const USUAL_BATCH_ROWS: f64 = 8192.0;
 /// What a row costs that enters the heap of a limit. The others cost the same on both sides.
 const CPU_PER_HEAP_ROW: f64 = 200.0;
@@ -28,7 +30,7 @@ const CPU_PER_HEAP_ROW: f64 = 200.0;
 const GPU_PER_SORT: f64 = 600e3;
 const GPU_PER_COLUMN: f64 = 60e3;
 /// Staging, upload and download.
-const GPU_PER_BYTE: f64 = 0.08;
+const GPU_PER_BYTE: f64 = 0.06;
 const GPU_PER_ROW: f64 = 0.3;
 /// 0.3 s for the CUDA context, and the rest to load kernels and grow the pools.
 const GPU_COLD_START: f64 = 500e6;
@@ -127,16 +129,17 @@ impl<'a> CostModel<'a> {
     fn cpu_time(&self, rows: f64, bytes: f64) -> f64 {
         let Some(room) = self.heap_rows else {
             let keys = self.keys.min(CPU_MAX_KEYS) as f64;
-            let tree = self.partitions.map_or(0.0, |partitions| merge_tree_time(rows / partitions));
-            return (CPU_PER_ROW + CPU_PER_ROW_AND_KEY * keys) * rows + CPU_PER_BYTE * bytes + tree;
+            let partition = self.partitions.map_or(0.0, |partitions| self.partition_time(rows / partitions));
+            return (CPU_PER_ROW + CPU_PER_ROW_AND_KEY * keys) * rows + CPU_PER_BYTE * bytes + partition;
         };
         // In random order, the nth row enters a full heap of k with probability k / n.
         CPU_PER_HEAP_ROW * if rows <= room { rows } else { room * (1.0 + (rows / room).ln()) }
     }
-}
 
-fn merge_tree_time(rows: f64) -> f64 {
-    CPU_PER_ROW_AND_TREE_LEVEL * rows * (rows / USUAL_BATCH_ROWS).max(1.0).log2()
+    fn partition_time(&self, rows: f64) -> f64 {
+        let in_batch = if self.keys > 1 { CPU_PER_ROW_OF_SEVERAL_KEYS } else { 0.0 };
+        rows * (in_batch + CPU_PER_ROW_AND_TREE_LEVEL * (rows / USUAL_BATCH_ROWS).max(1.0).log2())
+    }
 }
 
 #[cfg(test)]
@@ -150,10 +153,13 @@ mod tests {
     #[test]
     fn large_partitions_pay_even_if_many_share_the_link() {
         let options = GpuSortOptions::default();
-        let model = CostModel { side_by_side: 16.0, partitions: Some(1.0), ..CostModel::new(&options, 4, 1) };
-        let pays = |rows, row_bytes: usize| model.pays_when_warm(Load { rows, bytes: rows * row_bytes });
-        assert!(pays(1_000_000, 24) && pays(1_000_000, 56));
-        assert!(!pays(100_000, 24) && !pays(1_000_000, 1000) && !pays(0, 0));
+        let pays = |keys, rows, row_bytes: usize| {
+            let model = CostModel { side_by_side: 16.0, partitions: Some(1.0), ..CostModel::new(&options, 4, keys) };
+            model.pays_when_warm(Load { rows, bytes: rows * row_bytes })
+        };
+        assert!(pays(1, 1_000_000, 24) && pays(1, 1_000_000, 56) && pays(2, 1_000_000, 230));
+        assert!(pays(2, 100_000, 24) && !pays(1, 100_000, 24));
+        assert!(!pays(2, 10_000, 24) && !pays(2, 1_000_000, 1000) && !pays(1, 0, 0));
     }
 
     #[test]
