@@ -15,6 +15,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::prelude::SessionContext;
 use datafusion_gpu_sort::ballista::connect;
 
@@ -38,7 +39,7 @@ const QUERIES: [(&str, usize, &str); 3] = [
          (PARTITION BY l_suppkey ORDER BY l_partkey, l_orderkey, l_linenumber) AS n FROM lineitem)",
     ),
     (
-        "self-join",
+        "sort-merge join",
         0,
         "SELECT count(*), sum(a.l_suppkey - b.l_linenumber) FROM lineitem a JOIN lineitem b
          ON a.l_partkey = b.l_partkey AND a.l_orderkey = b.l_orderkey",
@@ -70,10 +71,18 @@ async fn compare(scale: f64) -> Result<()> {
 
     let session = connect(&cluster.url).await?;
     session.sql(&format!("SET datafusion.execution.target_partitions = {}", cores())).await?;
+    // Ballista would join partitions of up to 64 MiB by hashing, which sorts nothing.
+    for limit in ["broadcast_join_threshold_bytes", "hash_join_max_build_partition_bytes"] {
+        session.sql(&format!("SET ballista.optimizer.{limit} = 1")).await?;
+    }
     session.register_parquet("lineitem", &data, Default::default()).await?;
     for (name, keys, sql) in QUERIES {
         // The first run warms the executors up for both.
         time(&session, true, sql, keys).await?;
+        let explained = session.sql(&format!("EXPLAIN ANALYZE {sql}")).await?.collect().await?;
+        if !pretty_format_batches(&explained)?.to_string().contains("gpu_rows") {
+            return Err(format!("the plan of the {name} has no sort for the plugin").into());
+        }
         let ((stock, expected), (gpu, actual)) =
             (time(&session, false, sql, keys).await?, time(&session, true, sql, keys).await?);
         println!("{name}: {stock:.2} s with stock sorts, {gpu:.2} s with the plugin");
