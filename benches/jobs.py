@@ -1,19 +1,14 @@
-"""Times whole jobs through the shell, with and without the plugin: TPC-H's 22 queries, and sorting Parquet."""
+"""Times TPC-H's 22 queries through the shell, with and without the plugin."""
 
 import argparse
 import json
 import re
 import statistics
 import subprocess
-import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import duckdb
-
 TABLES = ["customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier"]
-ORDER = "ORDER BY l_shipdate, l_orderkey, l_linenumber"
 FOOTER = re.compile(r"^\d+ row\(s\) fetched.*\nElapsed ([\d.]+) seconds\.\n", re.MULTILINE)
 
 
@@ -50,8 +45,8 @@ def read_query(folder: Path, number: int) -> str:
 def tpch(shell: Path, scale: float, folder: Path, repeats: int, prefer_hash_join: bool) -> None:
     setup = [f"CREATE TABLE {table} AS SELECT * FROM tpch('{table}', {scale})" for table in TABLES]
     setup.append(f"SET datafusion.optimizer.prefer_hash_join = {prefer_hash_join}")
-    # Whichever runs second finds the heap as the first left it, so they take turns. EXPLAIN ANALYZE warms up.
-    turns = [is_on != bool(pair % 2) for pair in range(repeats) for is_on in (False, True)]
+    # Whichever runs second finds the heap as the first left it, so they take turns. The first pair warms up.
+    turns = [is_on != bool(pair % 2) for pair in range(repeats + 1) for is_on in (False, True)]
     queries = [read_query(folder, number) for number in range(1, 23)]
     explained = [[enable(True), f"EXPLAIN ANALYZE {query}"] for query in queries]
     timed = [[statement for is_on in turns for statement in (enable(is_on), query)] for query in queries]
@@ -66,56 +61,22 @@ def tpch(shell: Path, scale: float, folder: Path, repeats: int, prefer_hash_join
         # Rows that tie may come in any order.
         if any(sorted(answer.rows) != sorted(runs[0][1].rows) for _, answer in runs):
             raise SystemExit(f"the answers to q{number} differ")
-        stock, gpu = (1e3 * statistics.median(a.seconds for on, a in runs if on == side) for side in (False, True))
+        stock, gpu = (1e3 * statistics.median(a.seconds for on, a in runs[2:] if on == side) for side in (False, True))
         totals = [totals[0] + stock, totals[1] + gpu]
         print(f"q{number:<4} {stock:9.0f} {gpu:9.0f} {gpu / stock:7.2f}  {used_gpu}")
     print(f"total {totals[0]:9.0f} {totals[1]:9.0f} {totals[1] / totals[0]:7.2f}")
 
 
-def parquet(shell: Path, scale: float, folder: Path) -> None:
-    source = f"SELECT * FROM '{folder}/input.parquet'"
-
-    def copy(query: str, name: str) -> str:
-        return f"COPY ({query}) TO '{folder}/{name}.parquet'"
-
-    statements = {
-        "Making the input": copy(f"SELECT * FROM tpch('lineitem', {scale})", "input"),
-        "Reading alone": f"EXPLAIN ANALYZE {source}",
-        "Reading and sorting": f"EXPLAIN ANALYZE {source} {ORDER}",
-        "Reading and writing": copy(source, "unsorted"),
-        "The plugin": copy(f"{source} {ORDER}", "gpu"),
-        "": enable(False),
-        "Stock": copy(f"{source} {ORDER}", "stock"),
-    }
-    for name, answer in zip(statements, run(shell, list(statements.values()))):
-        if name:
-            print(f"{name}: {answer.seconds:.2f} s")
-    start = time.perf_counter()
-    duckdb.execute(copy(f"{source} {ORDER}", "duckdb"))
-    print(f"DuckDB {duckdb.__version__}: {time.perf_counter() - start:.2f} s")
-
-    digest = "SELECT count(*), bit_xor(hash(t)) FROM read_parquet(?, file_row_number = true) t"
-    digests = [duckdb.execute(digest, [f"{folder}/{name}.parquet"]).fetchall() for name in ("gpu", "stock")]
-    if digests[0] != digests[1]:
-        raise SystemExit("the sorted files differ")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shell", type=Path, help="a release build of datafusion-gpu-cli")
-    parser.add_argument(
-        "--parts", nargs="+", choices=["hash", "merge", "parquet"], default=["hash", "merge", "parquet"]
-    )
+    parser.add_argument("--parts", nargs="+", choices=["hash", "merge"], default=["hash", "merge"])
     parser.add_argument("--scale", type=float, default=10)
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each TPC-H query; the median counts")
     parser.add_argument("--queries", type=Path, help="the folder of q1.slt.part and so on (default: found by cargo)")
     args = parser.parse_args()
     for part in args.parts:
-        if part == "parquet":
-            with tempfile.TemporaryDirectory() as folder:
-                parquet(args.shell, args.scale, Path(folder))
-        else:
-            tpch(args.shell, args.scale, args.queries or query_folder(), args.repeats, part == "hash")
+        tpch(args.shell, args.scale, args.queries or query_folder(), args.repeats, part == "hash")
 
 
 if __name__ == "__main__":

@@ -20,9 +20,12 @@ use datafusion::arrow::compute::{
 };
 use datafusion::arrow::error::ArrowError;
 
-use crate::GpuSortOptions;
-use crate::plan::{CostModel, Verdict};
-use crate::sort::{Columns, Delivery, Load, Part, SortError, SortKey, SortResult, WholeSort, is_sortable};
+use crate::device::Workspace;
+use crate::exec::{CostModel, SortWorkload, Verdict};
+use crate::options::GpuSortOptions;
+use crate::table::{
+    Columns, OutputOptions, Part, RoundTrip, SizeEstimator, SortKey, TableError, TableResult, is_sortable,
+};
 
 /// The indices that put `array` in order, or the first `limit` of them.
 pub fn sort_to_indices(
@@ -78,10 +81,12 @@ impl Sorter {
             )));
         }
         let (columns, sort_keys) = with_keys(batch, keys);
-        let load = Load::of(&columns, rows);
+        let size = SizeEstimator::new(&batch.schema(), &sort_keys).measure(&columns, rows);
         let is_eligible = self.options.enabled && rows > 0 && sort_keys.iter().all(|key| is_sortable(&key.data_type));
-        let cost = CostModel::new(&self.options, batch.num_columns(), keys.len());
-        if is_eligible && matches!(cost.verdict(load), Verdict::Device) {
+        let workload = &SortWorkload::of_arrays(batch.num_columns(), keys.len(), limit);
+        if is_eligible
+            && (CostModel { options: &self.options, workload, side_by_side: 1 }).verdict(size, rows) == Verdict::Gpu
+        {
             match self.sort_on_device(batch, columns, &sort_keys, limit) {
                 Ok(sorted) => return Ok(sorted),
                 Err(error) if self.options.fallback => log::debug!("a sort runs on the CPU: {error}"),
@@ -89,11 +94,7 @@ impl Sorter {
             }
         }
 
-        let comparator = LexicographicalComparator::try_new(keys)?;
-        let mut order = row_numbers(rows)?;
-        order.sort_by(|&a, &b| comparator.compare(a as usize, b as usize));
-        order.truncate(limit.unwrap_or(rows));
-        take_record_batch(batch, &UInt32Array::from(order))
+        take_record_batch(batch, &order_on_cpu(keys, rows, limit)?)
     }
 
     fn sort_on_device(
@@ -102,16 +103,30 @@ impl Sorter {
         columns: Columns,
         keys: &[SortKey],
         limit: Option<usize>,
-    ) -> SortResult<RecordBatch> {
-        let tenant = self.options.open_tenant()?;
+    ) -> TableResult<RecordBatch> {
+        let (client, schema) = (self.options.open_client()?, &batch.schema());
         let with_keys = RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column)))?;
-        let (part, delivery) = (Part::of([with_keys].into_iter().collect()), Delivery::new(batch.num_rows(), limit));
-        let sorted = WholeSort::run(&tenant.workspace(), &batch.schema(), keys, &part, delivery);
-        if let Err(SortError::Device(error)) = &sorted {
-            tenant.gpu().report(error);
+        let round_trip = RoundTrip { schema, keys, limit, output: OutputOptions::new(batch.num_rows()), map: None };
+        let sorted = round_trip.run(&Workspace::brief(&client), &Part::of([with_keys].into_iter().collect()));
+        if let Err(TableError::Device(error)) = &sorted {
+            client.gpu().report(error);
         }
-        Ok(concat_batches(&batch.schema(), &sorted?.batches)?)
+        Ok(concat_batches(schema, &sorted?.batches)?)
     }
+}
+
+/// Under a limit, it selects the first rows and sorts only those.
+fn order_on_cpu(keys: &[SortColumn], rows: usize, limit: Option<usize>) -> Result<UInt32Array, ArrowError> {
+    let comparator = LexicographicalComparator::try_new(keys)?;
+    let compare = |a: &u32, b: &u32| comparator.compare(*a as usize, *b as usize).then(a.cmp(b));
+    let mut order = row_numbers(rows)?;
+    if let Some(limit) = limit.filter(|&limit| limit < rows) {
+        order.select_nth_unstable_by(limit, compare);
+        order.truncate(limit);
+        order.shrink_to_fit();
+    }
+    order.sort_by(compare);
+    Ok(order.into())
 }
 
 fn row_numbers(rows: usize) -> Result<Vec<u32>, ArrowError> {

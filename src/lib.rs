@@ -6,14 +6,18 @@ mod algorithm;
 pub mod ballista;
 pub mod compute;
 mod device;
+mod exec;
 pub mod on_device;
-mod plan;
-mod sort;
+mod options;
+mod planner;
+mod table;
 
 /// The version of DataFusion that this crate is built for.
 pub use datafusion;
 
 pub use crate::device::{DeviceChoice, set_device_memory_cap, set_pinned_memory_cap};
+pub use crate::exec::GpuSortExec;
+pub use crate::options::GpuSortOptions;
 #[cfg(feature = "proto")]
-pub use crate::plan::GpuSortCodec;
-pub use crate::plan::{GpuSortExec, GpuSortOptions, GpuSortRule, GpuSortSessionExt, warm_up};
+pub use crate::planner::GpuSortCodec;
+pub use crate::planner::{GpuSortRule, GpuSortSessionExt, warm_up};

@@ -41,7 +41,7 @@ struct Args {
     /// TPC-H scale factor
     #[arg(long, default_value_t = 10.0)]
     scale: f64,
-    /// Timed runs on the GPU, after one that is verified; the median counts
+    /// Timed runs of each side, after one that warms it up; the median counts
     #[arg(long, default_value = "5")]
     repeats: NonZero<usize>,
     /// How long the stress lasts

@@ -1,10 +1,10 @@
 //! Peak resident memory above a warm, idle process. Allocators keep memory, so each case has a process.
 
-use std::fs;
 use std::process::Command;
 
 use crate::Result;
 use crate::source::{Setup, Source};
+use crate::support::resident::with_peak;
 use crate::support::table::used_bytes;
 use crate::support::workload::Workload;
 use crate::support::{Batches, cores, in_parallel, run};
@@ -25,13 +25,6 @@ const CASES: [(&str, Limit); 5] = [
     ("s03", Limit::None),
     ("s03", Limit::QuarterInPool),
 ];
-
-/// A field of `/proc/self/status`, such as `VmRSS`.
-pub fn process_bytes(field: &str) -> Result<usize> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix(field)).ok_or("the kernel does not report it")?;
-    Ok(line.trim_matches(|it: char| !it.is_ascii_digit()).parse::<usize>()? << 10)
-}
 
 pub fn measure_all(scale: f64) -> Result<()> {
     (0..CASES.len()).try_for_each(|case| {
@@ -57,11 +50,9 @@ pub async fn measure(case: usize, scale: f64) -> Result<()> {
     let small = Source::lineitem(&workload, 0.01).streaming()?;
     run(&Setup::default().session(&small)?, &workload.sql(), Batches::Drop).await?;
 
-    let idle = process_bytes("VmRSS")?;
-    // Resets the peak.
-    fs::write("/proc/self/clear_refs", "5")?;
-    let outcome = run(&setup.session(&source.streaming()?)?, &workload.sql(), Batches::Drop).await?;
-    let peak = process_bytes("VmHWM")? - idle;
+    let session = setup.session(&source.streaming()?)?;
+    let (outcome, peak) = with_peak(run(&session, &workload.sql(), Batches::Drop)).await?;
+    let outcome = outcome?;
     let (data, peak, allowed) = (bytes as f64 / 1e6, peak as f64 / 1e6, allowed / 1e6);
     println!("{name}, limit {limit:?}: {peak:.0} MB resident for {data:.0} MB of data (target: at most {allowed:.0})");
     if outcome.metric("gpu_rows") == outcome.rows { Ok(()) } else { Err("it ran on the CPU".into()) }

@@ -11,7 +11,7 @@ use crate::source::{Setup, Source};
 use crate::support::table::used_bytes;
 use crate::support::verify::is_sorted_permutation;
 use crate::support::workload::Workload;
-use crate::support::{Batches, Outcome, median_run, run};
+use crate::support::{Batches, Outcome, median_run, run, warm_median_run};
 
 /// One query's columns in memory.
 struct Case {
@@ -81,7 +81,7 @@ pub async fn under_a_pool(scale: f64, repeats: NonZero<usize>) -> Result<()> {
         ("no limit", Setup::default()),
     ];
     for (way, setup) in ways {
-        match run(&setup.stock().session(&case.table)?, &case.workload.sql(), Batches::Drop).await {
+        match warm_median_run(&setup.stock().session(&case.table)?, &case.workload.sql(), repeats).await {
             Ok(stock) => {
                 let (times, ms) = (stock.ms() / gpu.ms(), stock.ms());
                 println!("s06: {times:.1} times stock, which takes {ms:.0} ms with {way} (target: at least 3)");

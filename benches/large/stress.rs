@@ -16,7 +16,7 @@ use rand::prelude::*;
 use tokio::time::{sleep, timeout};
 
 use crate::Result;
-use crate::memory::process_bytes;
+use crate::support::resident::process_bytes;
 use crate::source::Setup;
 use crate::support::table::Table;
 

@@ -1,5 +1,7 @@
 //! Times the sorts that are not a plain large `ORDER BY`, beside stock DataFusion, with default options.
 
+mod copy;
+mod hazards;
 mod queries;
 mod sizes;
 #[path = "../support/mod.rs"]
@@ -7,6 +9,7 @@ mod support;
 
 use std::error::Error;
 use std::num::NonZero;
+use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
@@ -22,17 +25,19 @@ enum Part {
     Windows,
     Partitions,
     Sizes,
+    Hazards,
+    Copy,
 }
 
 #[derive(Parser)]
 struct Args {
     /// What to run
-    #[arg(long, value_delimiter = ',', default_value = "limits,windows,partitions,sizes")]
+    #[arg(long, value_delimiter = ',', default_value = "limits,windows,partitions,sizes,hazards,copy")]
     parts: Vec<Part>,
-    /// TPC-H scale factor for the limits and windows
+    /// TPC-H scale factor for the limits, the windows and the copy
     #[arg(long, default_value_t = 10.0)]
     scale: f64,
-    /// Timed runs of each of those queries; the median counts
+    /// Timed runs of each side, after one that warms it up; the median counts
     #[arg(long, default_value = "3")]
     repeats: NonZero<usize>,
     /// The table sizes for the partitions and sizes, in rows
@@ -41,6 +46,16 @@ struct Args {
     /// Time one size in this state, and print the samples. The sizes start this for themselves.
     #[arg(long, hide = true)]
     sample: Option<sizes::State>,
+    /// Keep the copy's files in this folder, for `benches/peers.py`
+    #[arg(long)]
+    copy_folder: Option<PathBuf>,
+    /// Measure one side of this hazard, with the Parquet file that one of the next two names.
+    #[arg(long, hide = true)]
+    hazard: Option<usize>,
+    #[arg(long, hide = true)]
+    stock_over: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    plugin_over: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -52,13 +67,23 @@ async fn main() -> Result<()> {
     if let Some(state) = args.sample {
         return sizes::sample(state, args.rows[0].get()).await;
     }
+    if let Some((shape, file)) = args.hazard.zip(args.plugin_over.as_ref().or(args.stock_over.as_ref())) {
+        return hazards::sample(shape, args.plugin_over.is_some(), file, args.repeats).await;
+    }
     if args.parts.contains(&Part::Sizes) {
         sizes::compare(&args.rows)?;
     }
-    if args.parts.iter().all(|&part| part == Part::Sizes) {
-        return Ok(());
+    if args.parts.contains(&Part::Hazards) {
+        hazards::compare(args.repeats).await?;
     }
     warm_up(DeviceChoice::Auto)?;
+    if args.parts.contains(&Part::Copy) {
+        let temporary = tempfile::tempdir()?;
+        copy::compare(args.scale, args.copy_folder.as_deref().unwrap_or(temporary.path()), args.repeats).await?;
+    }
+    if !args.parts.iter().any(|part| matches!(part, Part::Limits | Part::Windows | Part::Partitions)) {
+        return Ok(());
+    }
     println!("query                       stock ms     gpu ms  speed-up   gpu_rows");
     if args.parts.contains(&Part::Partitions) {
         for rows in args.rows.iter().map(|rows| rows.get()) {

@@ -11,7 +11,7 @@ use datafusion::prelude::col;
 use crate::Result;
 use crate::support::table::Table;
 use crate::support::verify::{checksum, is_sorted};
-use crate::support::{Batches, Outcome, Sessions, median_run, run};
+use crate::support::{Batches, Outcome, Sessions, median_run, run, warm_median_run};
 
 pub struct Queries {
     sessions: Sessions,
@@ -47,7 +47,7 @@ impl Queries {
         let order = vec![vec![col("l_extendedprice").sort(true, false)]];
         let table = MemTable::try_new(sorted.plan.schema(), vec![sorted.batches])?.with_sort_order(order);
         self.sessions.stock.register_table("sorted", Arc::new(table))?;
-        let without_sort = median_run(&self.sessions.stock, &ranked("sorted"), Batches::Drop, self.repeats).await?;
+        let without_sort = warm_median_run(&self.sessions.stock, &ranked("sorted"), self.repeats).await?;
         let excess = 100.0 * (with_sort.ms() / without_sort.ms() - 1.0);
         println!(
             "{:24} {:11.1}   the GPU's rank() takes {excess:+.1}% over this",

@@ -2,11 +2,13 @@
 
 #![allow(dead_code, reason = "each program uses a part")]
 
+pub mod resident;
 pub mod table;
 pub mod verify;
 pub mod workload;
 
 use std::num::NonZero;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -53,6 +55,12 @@ pub struct Sessions {
 impl Sessions {
     pub fn new(table: &Table) -> Result<Self> {
         Self::over(table.name, Arc::new(table.provider()?))
+    }
+
+    pub async fn over_parquet(name: &str, file: &Path) -> Result<Self> {
+        let session = SessionContext::new();
+        session.register_parquet(name, file.to_string_lossy(), Default::default()).await?;
+        Self::over(name, session.table_provider(name).await?)
     }
 
     pub fn over(name: &str, table: Arc<dyn TableProvider>) -> Result<Self> {
@@ -112,6 +120,12 @@ pub async fn median_run(
     }
     outcomes.sort_by_key(|outcome| outcome.elapsed);
     Ok(outcomes.swap_remove(outcomes.len() / 2))
+}
+
+/// [`median_run`] with the batches dropped, after one run that is not timed.
+pub async fn warm_median_run(session: &SessionContext, sql: &str, repeats: NonZero<usize>) -> Result<Outcome> {
+    run(session, sql, Batches::Drop).await?;
+    median_run(session, sql, Batches::Drop, repeats).await
 }
 
 impl Outcome {

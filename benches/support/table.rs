@@ -10,6 +10,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::ipc::writer::FileWriter;
 use datafusion::catalog::MemTable;
 use datafusion::error::Result;
+use datafusion::prelude::SessionContext;
 use rand::prelude::*;
 use tpchgen::distribution::Distributions;
 use tpchgen::generators::LineItemGenerator;
@@ -110,6 +111,13 @@ impl Table {
         written.into_iter().collect()
     }
 
+    /// Writes the rows in their order, which for `lineitem` is that of `l_orderkey`.
+    pub async fn write_parquet(&self, file: &Path) -> Result<()> {
+        let session = SessionContext::new();
+        session.register_table("t", Arc::new(MemTable::try_new(Arc::clone(&self.schema), vec![self.batches().cloned().collect()])?))?;
+        session.sql(&format!("COPY t TO {}", sql_string(file))).await?.collect().await.map(drop)
+    }
+
     pub fn provider(&self) -> Result<MemTable> {
         MemTable::try_new(Arc::clone(&self.schema), self.partitions.clone())
     }
@@ -130,4 +138,8 @@ pub fn used_bytes(batch: &RecordBatch) -> usize {
         None => column.len() * column.data_type().primitive_width().unwrap_or(0),
     };
     batch.columns().iter().map(bytes).sum()
+}
+
+pub fn sql_string(path: &Path) -> String {
+    format!("'{}'", path.to_string_lossy().replace('\'', "''"))
 }

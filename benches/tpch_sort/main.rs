@@ -19,7 +19,7 @@ use self::link::Link;
 use self::support::table::{Table, used_bytes};
 use self::support::verify::is_sorted_permutation;
 use self::support::workload::Workload;
-use self::support::{Batches, Sessions, median_run, run};
+use self::support::{Batches, Sessions, median_run, run, warm_median_run};
 
 #[derive(Parser)]
 struct Args {
@@ -29,12 +29,9 @@ struct Args {
     /// Run only these queries, such as s01,s06,uuid
     #[arg(long, value_delimiter = ',')]
     queries: Vec<String>,
-    /// Timed runs on the GPU, after one that is verified; the median counts
-    #[arg(long, default_value = "5")]
+    /// Timed runs of each side, after one that warms it up; the median counts
+    #[arg(long, default_value = "3")]
     repeats: NonZero<usize>,
-    /// Timed runs of stock DataFusion
-    #[arg(long, default_value = "1")]
-    stock_repeats: NonZero<usize>,
     /// Do not run stock DataFusion
     #[arg(long)]
     skip_stock: bool,
@@ -108,6 +105,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         let report = json!({
             "device": device,
             "scale": bench.args.scale,
+            "repeats": bench.args.repeats,
             "shuffled": bench.args.shuffle,
             "upload_gb_s": bench.link.upload / 1e9,
             "download_gb_s": bench.link.download / 1e9,
@@ -132,7 +130,7 @@ impl Bench {
         let collected = median_run(gpu, &sql, Batches::Keep, self.args.repeats).await?;
         let stock = match self.args.skip_stock {
             true => None,
-            false => Some(median_run(stock, &sql, Batches::Drop, self.args.stock_repeats).await?),
+            false => Some(warm_median_run(stock, &sql, self.args.repeats).await?),
         };
         let rows = table.rows();
         let verified = correct && [&streamed, &collected].into_iter().chain(&stock).all(|outcome| outcome.rows == rows);

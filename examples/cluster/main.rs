@@ -77,8 +77,8 @@ async fn compare(scale: f64) -> Result<()> {
     }
     session.register_parquet("lineitem", &data, Default::default()).await?;
     for (name, keys, sql) in QUERIES {
-        // The first run warms the executors up for both.
-        time(&session, true, sql, keys).await?;
+        // Each side has one run to warm up.
+        time(&session, false, sql, keys).await?;
         let explained = session.sql(&format!("EXPLAIN ANALYZE {sql}")).await?.collect().await?;
         if !pretty_format_batches(&explained)?.to_string().contains("gpu_rows") {
             return Err(format!("the plan of the {name} has no sort for the plugin").into());

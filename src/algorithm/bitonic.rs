@@ -36,16 +36,21 @@ impl SizeClass {
     }
 
     /// Sorts, in place, each of the `count` segments in `list`.
-    pub fn sort_listed(self, stream: &Stream, pairs: &Pairs, list: DevicePtr, count: usize) -> DeviceResult<()> {
+    ///
+    /// # Safety
+    /// `list` has that many segments, each within `pairs` and no longer than [`Self::max_keys`].
+    pub unsafe fn sort_listed(self, stream: &Stream, pairs: &Pairs, list: DevicePtr, count: usize) -> DeviceResult<()> {
         let (input, out) = (pairs.input(), pairs.input());
         let args = BitonicArgs { input, out, segments: list, count: count as u32, group_bits: self.0 };
-        stream.launch(BITONIC_SORT.of(pairs), count.div_ceil(BITONIC_THREADS >> self.0), &args)
+        // SAFETY: by the caller's contract.
+        unsafe { stream.launch(BITONIC_SORT.of(pairs), count.div_ceil(BITONIC_THREADS >> self.0), &args) }
     }
 
     /// Sorts, in place, each stretch of [`Self::max_keys`] keys.
     pub fn sort_stretches(self, stream: &Stream, pairs: &mut Pairs) -> DeviceResult<()> {
         let (input, out) = (pairs.input(), pairs.output());
         let args = BitonicArgs { input, out, segments: DevicePtr::NULL, count: pairs.count as u32, group_bits: self.0 };
-        stream.launch(BITONIC_SORT.of(pairs), pairs.count.div_ceil(BITONIC_MAX_KEYS), &args)
+        // SAFETY: the kernel touches the `count` pairs that `pairs` has.
+        unsafe { stream.launch(BITONIC_SORT.of(pairs), pairs.count.div_ceil(BITONIC_MAX_KEYS), &args) }
     }
 }

@@ -3,7 +3,7 @@
 use super::bitonic::SizeClass;
 use super::hybrid::{fewest_top_digits, hybrid_sort, sampled_top_digits};
 use super::merge::{merge_sort, split_and_select};
-use super::radix::{digits_in, radix_sort};
+use super::radix::{digits_in, radix_sorted};
 use super::sample::sample_sort;
 use super::tuning::{HYBRID_MIN_KEYS, MERGE_SORT_MAX_KEYS};
 use super::{BITONIC_MAX_KEYS, Pairs};
@@ -38,7 +38,7 @@ pub fn sort(stream: &Stream, mut pairs: Pairs, algorithm: Algorithm) -> DeviceRe
     match algorithm {
         _ if pairs.count == 0 => Ok(pairs),
         Algorithm::Auto if pairs.count <= BITONIC_MAX_KEYS => sort(stream, pairs, Algorithm::Bitonic),
-        // Four passes are never worth replacing.
+        // No other sort beats the four radix passes of a 32-bit key.
         Algorithm::Auto if pairs.bits <= u32::BITS => sort(stream, pairs, Algorithm::Radix),
         Algorithm::Auto if pairs.count <= MERGE_SORT_MAX_KEYS => merge_sort(stream, pairs),
         Algorithm::Auto if pairs.count < HYBRID_MIN_KEYS => sort(stream, pairs, Algorithm::Radix),
@@ -48,16 +48,13 @@ pub fn sort(stream: &Stream, mut pairs: Pairs, algorithm: Algorithm) -> DeviceRe
             None => sort(stream, pairs, Algorithm::Radix),
         },
         Algorithm::Bitonic => SizeClass::holding(pairs.count).sort_stretches(stream, &mut pairs).map(|()| pairs),
-        Algorithm::Radix => {
-            let mut spare = pairs.spare(stream)?;
-            radix_sort(stream, &mut pairs, &mut spare, 0).map(|()| pairs)
-        }
+        Algorithm::Radix => radix_sorted(stream, pairs),
         Algorithm::Hybrid => {
             let top_digits = sampled_top_digits(stream, &pairs, digits - 1)?.unwrap_or(fewest_top_digits(pairs.count));
             hybrid_sort(stream, pairs, top_digits)
         }
         Algorithm::Merge => merge_sort(stream, pairs),
         Algorithm::SplitSelect => split_and_select(stream, pairs),
-        Algorithm::Sample => sample_sort(stream, pairs),
+        Algorithm::Sample => sample_sort(stream, pairs, |stream, sample| sort(stream, sample, Algorithm::Auto)),
     }
 }

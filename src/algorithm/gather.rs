@@ -35,7 +35,10 @@ struct GatherArgs {
 const GATHER_FIXED: Kernel<GatherArgs> = Kernel::new(c"gather_fixed", MAP_THREADS);
 
 /// Sets `out[i] = values[order[i]]` in each column, for `rows` u32 indices.
-pub fn gather(stream: &Stream, columns: &[GatherColumn], order: DevicePtr, rows: usize) -> DeviceResult<()> {
+///
+/// # Safety
+/// `order` has `rows` indices, each of a value that every column has. Each `out` has room for `rows` values.
+pub unsafe fn gather(stream: &Stream, columns: &[GatherColumn], order: DevicePtr, rows: usize) -> DeviceResult<()> {
     for group in columns.chunks(GATHER_MAX_COLUMNS) {
         let mut args = GatherArgs {
             columns: [GatherColumn::default(); GATHER_MAX_COLUMNS],
@@ -44,7 +47,8 @@ pub fn gather(stream: &Stream, columns: &[GatherColumn], order: DevicePtr, rows:
             rows: rows as u32,
         };
         args.columns[..group.len()].copy_from_slice(group);
-        stream.launch(&GATHER_FIXED, map_blocks(rows) * group.len(), &args)?;
+        // SAFETY: by the caller's contract.
+        unsafe { stream.launch(&GATHER_FIXED, map_blocks(rows) * group.len(), &args) }?;
     }
     Ok(())
 }

@@ -58,7 +58,10 @@ pub(super) fn sampled_top_digits(stream: &Stream, pairs: &Pairs, most: usize) ->
         samples: samples as u32,
         bits: pairs.bits,
     };
-    stream.launch(COUNT_COLLISIONS.of(pairs), samples / MAP_THREADS * (samples / COLLISION_PARTNERS), &args)?;
+    // SAFETY: the samples are keys of `pairs`, and there is a counter for each digit.
+    unsafe {
+        stream.launch(COUNT_COLLISIONS.of(pairs), samples / MAP_THREADS * (samples / COLLISION_PARTNERS), &args)
+    }?;
     let collisions: [u32; MAX_DIGITS] = stream.read(collisions.ptr())?;
     let bucket_keys = |digits: usize| collisions[digits - 1] as usize * pairs.count / (samples * samples / 2);
     Ok(candidates.find(|&digits| bucket_keys(digits) <= HYBRID_BUCKET_KEYS))
@@ -82,7 +85,8 @@ fn finish(stream: &Stream, mut pairs: Pairs, mut spare: Pairs, low_bits: u32) ->
     let (input, out) = pairs.moving_to(&mut spare);
     let args = BucketArgs { input, out, long_buckets: long.raw, count: pairs.count as u32, low_bits };
     let tile = MAP_THREADS * BUCKET_ITEMS - 2 * SHORT_BUCKET;
-    stream.launch(FINISH_BUCKETS.of(&pairs), pairs.count.div_ceil(tile), &args)?;
+    // SAFETY: both buffers have `count` pairs, and the lists have room for every bucket that is not short.
+    unsafe { stream.launch(FINISH_BUCKETS.of(&pairs), pairs.count.div_ceil(tile), &args) }?;
     long.sort(stream, &mut pairs, Some(spare), low_bits)?;
     Ok(pairs)
 }

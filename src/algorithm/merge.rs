@@ -33,7 +33,8 @@ fn merge_once(stream: &Stream, pairs: &mut Pairs, spare: &mut Pairs, runs: Runs,
     let (input, out) = pairs.moving_to(spare);
     let [run_length, runs, fan_in, count] = [run_length, runs, fan_in, pairs.count].map(|number| number as u32);
     let args = MergeArgs { input, out, offsets, run_length, runs, fan_in, count };
-    stream.launch(MERGE_BY_RANK.of(pairs), map_blocks(pairs.count), &args)
+    // SAFETY: both buffers have `count` pairs, and the callers below made offsets that ascend to `count`.
+    unsafe { stream.launch(MERGE_BY_RANK.of(pairs), map_blocks(pairs.count), &args) }
 }
 
 /// Merges the sorted runs between `offsets`, which ascend from 0 to the number of pairs.
@@ -67,6 +68,7 @@ pub(super) fn merge_sort(stream: &Stream, mut pairs: Pairs) -> DeviceResult<Pair
 pub(super) fn split_and_select(stream: &Stream, mut pairs: Pairs) -> DeviceResult<Pairs> {
     let offsets: Vec<u32> = (0..=SPLIT_PIECES).map(|piece| (piece * pairs.count / SPLIT_PIECES) as u32).collect();
     let on_device = stream.write(&offsets)?;
-    sort_segments(stream, &mut pairs, on_device.ptr(), SPLIT_PIECES)?;
+    // SAFETY: the offsets have one entry more than there are pieces.
+    unsafe { sort_segments(stream, &mut pairs, on_device.ptr(), SPLIT_PIECES) }?;
     merge_runs(stream, pairs, offsets)
 }

@@ -19,7 +19,8 @@ const NUMBER_IN_ORDER: KeyedKernel<NumberInOrderArgs> =
 pub(super) fn number_if_in_order(stream: &Stream, pairs: &mut Pairs) -> DeviceResult<bool> {
     let has_descent = stream.filled::<u32>(1, 0)?;
     let args = NumberInOrderArgs { pairs: pairs.output(), has_descent: has_descent.ptr(), count: pairs.count as u32 };
-    stream.launch(NUMBER_IN_ORDER.of(pairs), reduce_blocks(pairs.count), &args)?;
+    // SAFETY: the kernel touches the `count` pairs that `pairs` has, and the flag.
+    unsafe { stream.launch(NUMBER_IN_ORDER.of(pairs), reduce_blocks(pairs.count), &args) }?;
     pairs.numbered = stream.read::<u32>(has_descent.ptr())? != 0;
     Ok(!pairs.numbered)
 }

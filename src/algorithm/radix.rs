@@ -71,9 +71,15 @@ impl RadixArgs {
     fn run_passes(&mut self, stream: &Stream, pairs: &mut Pairs, spare: &mut Pairs, tiles: usize) -> DeviceResult<()> {
         (0..self.passes).try_for_each(|pass| {
             (self.pass, (self.input, self.out)) = (pass, pairs.moving_to(spare));
-            stream.launch(PASS.of(pairs), tiles, self)
+            // SAFETY: both buffers have the same pairs, and `Self::new` sized the counters for these passes and tiles.
+            unsafe { stream.launch(PASS.of(pairs), tiles, self) }
         })
     }
+}
+
+pub(super) fn radix_sorted(stream: &Stream, mut pairs: Pairs) -> DeviceResult<Pairs> {
+    let mut spare = pairs.spare(stream)?;
+    radix_sort(stream, &mut pairs, &mut spare, 0).map(|()| pairs)
 }
 
 /// Sorts by the bits of each key from `low_bit` up.
@@ -82,7 +88,8 @@ pub(super) fn radix_sort(stream: &Stream, pairs: &mut Pairs, spare: &mut Pairs, 
     let tiles = pairs.count.div_ceil(RADIX_THREADS * items);
     let (mut args, _counters) = RadixArgs::new(stream, pairs, low_bit..pairs.bits, 1, tiles)?;
     let blocks = pairs.count.div_ceil(MAP_THREADS * HISTOGRAM_ITEMS).min(REDUCE_MAX_BLOCKS);
-    stream.launch(HISTOGRAM.of(pairs), blocks, &args)?;
+    // SAFETY: the counters have a histogram for each pass.
+    unsafe { stream.launch(HISTOGRAM.of(pairs), blocks, &args) }?;
     args.run_passes(stream, pairs, spare, tiles)
 }
 
@@ -98,11 +105,13 @@ pub(super) fn radix_sort_segments(
     let (args, _counters) = RadixArgs::new(stream, pairs, 0..low_bits, count, tiles)?;
     let tile_segments = stream.allocate::<u32>(tiles)?;
     let mut args = RadixArgs { segments: list, tile_segments: tile_segments.ptr(), count: count as u32, ..args };
-    stream.launch(HISTOGRAM.of(pairs), tiles, &args)?;
+    // SAFETY: the list's segments lie within `pairs`, and the counters were sized for them and their tiles.
+    unsafe { stream.launch(HISTOGRAM.of(pairs), tiles, &args) }?;
     args.run_passes(stream, pairs, spare, tiles)?;
     if args.passes % 2 == 1 {
         (args.input, args.out) = pairs.moving_to(spare);
-        stream.launch(COPY_SEGMENTS.of(pairs), tiles, &args)?;
+        // SAFETY: as for the passes.
+        unsafe { stream.launch(COPY_SEGMENTS.of(pairs), tiles, &args) }?;
     }
     Ok(())
 }

@@ -55,7 +55,8 @@ impl KeyEncoding {
             Self::Float => by_top_bit(sign, u64::MAX),
         };
         let args = FlipArgs { keys: pairs.keys.ptr(), when_clear, when_set, count: pairs.count as u32 };
-        stream.launch(FLIP_KEYS.of(pairs), map_blocks(pairs.count), &args)
+        // SAFETY: the kernel touches the `count` keys that `pairs` has.
+        unsafe { stream.launch(FLIP_KEYS.of(pairs), map_blocks(pairs.count), &args) }
     }
 }
 
@@ -68,7 +69,15 @@ pub struct Records {
 }
 
 /// Sets `out[i] = records[indices[i]]`, and waits. Returns false if an index was out of range.
-pub fn gather_records(stream: &Stream, records: Records, indices: DevicePtr, out: Records) -> DeviceResult<bool> {
+///
+/// # Safety
+/// `records` and `out` are device memory with records of one size, and `indices` has a u32 for each of `out`.
+pub unsafe fn gather_records(
+    stream: &Stream,
+    records: Records,
+    indices: DevicePtr,
+    out: Records,
+) -> DeviceResult<bool> {
     let alignments = records.start.address() | out.start.address() | (records.bytes_each | ALIGNMENT) as u64;
     let unit_bytes = 1 << alignments.trailing_zeros();
     let record_units = records.bytes_each / unit_bytes;
@@ -83,6 +92,7 @@ pub fn gather_records(stream: &Stream, records: Records, indices: DevicePtr, out
         unit_bytes: unit_bytes as u32,
         record_count: records.count as u32,
     };
-    stream.launch(&GATHER_RECORDS, map_blocks(out.count * record_units), &args)?;
+    // SAFETY: by the caller's contract. The kernel checks each index.
+    unsafe { stream.launch(&GATHER_RECORDS, map_blocks(out.count * record_units), &args) }?;
     Ok(stream.read::<u32>(bad_index.ptr())? == 0)
 }

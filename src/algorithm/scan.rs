@@ -18,15 +18,21 @@ pub(super) fn scan_blocks(items: usize) -> usize {
 }
 
 /// Replaces each of `count` u64 values by the sum of those before it.
-pub fn exclusive_scan(stream: &Stream, values: DevicePtr, count: usize) -> DeviceResult<()> {
+///
+/// # Safety
+/// `values` has `count` values.
+pub unsafe fn exclusive_scan(stream: &Stream, values: DevicePtr, count: usize) -> DeviceResult<()> {
     let tiles = scan_blocks(count);
     let tile_sums = (tiles > 1).then(|| stream.allocate::<u64>(tiles)).transpose()?;
     let args = ScanArgs { values, tile_sums: (&tile_sums).into(), count: count as u32 };
     if tiles > 1 {
-        stream.launch(&SUM_TILES, tiles, &args)?;
-        exclusive_scan(stream, args.tile_sums, tiles)?;
+        // SAFETY: `tile_sums` has one value for each tile of `values`.
+        unsafe { stream.launch(&SUM_TILES, tiles, &args) }?;
+        // SAFETY: as above.
+        unsafe { exclusive_scan(stream, args.tile_sums, tiles) }?;
     }
-    stream.launch(&SCAN_TILES, tiles, &args)
+    // SAFETY: as above, and one tile needs no sums.
+    unsafe { stream.launch(&SCAN_TILES, tiles, &args) }
 }
 
 /// The first half of a scan over values that a kernel computes: `sum_tiles` queues a kernel that
@@ -40,7 +46,8 @@ pub(super) fn tile_offsets(
 ) -> DeviceResult<(DeviceBuffer, u64)> {
     let offsets = stream.filled::<u64>(tiles + 1, 0)?;
     sum_tiles(offsets.ptr())?;
-    exclusive_scan(stream, offsets.ptr(), tiles + 1)?;
+    // SAFETY: `offsets` has that many values.
+    unsafe { exclusive_scan(stream, offsets.ptr(), tiles + 1) }?;
     let total = stream.read(offsets.element::<u64>(tiles))?;
     Ok((offsets, total))
 }

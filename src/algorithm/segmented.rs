@@ -76,12 +76,9 @@ impl SegmentLists {
     pub fn sort(self, stream: &Stream, pairs: &mut Pairs, spare: Option<Pairs>, low_bits: u32) -> DeviceResult<bool> {
         let counts: SegmentCounts = stream.read(self.raw.counts)?;
         for class in 0..SIZE_CLASSES {
-            SizeClass(class as u32).sort_listed(
-                stream,
-                pairs,
-                self.raw.classes[class],
-                counts.in_class[class] as usize,
-            )?;
+            let (list, count) = (self.raw.classes[class], counts.in_class[class] as usize);
+            // SAFETY: the kernel that filled the list counted its segments, and chose the class by their length.
+            unsafe { SizeClass(class as u32).sort_listed(stream, pairs, list, count) }?;
         }
         if counts.tiled > 0 {
             let mut spare = spare.map_or_else(|| pairs.spare(stream), Ok)?;
@@ -96,10 +93,20 @@ impl SegmentLists {
 /// Sorts, in place, the pairs between each two of `segments + 1` u32 offsets. `pairs` is not numbered.
 ///
 /// Returns false, and sorts nothing, unless the offsets ascend and stay within the pairs.
-pub fn sort_segments(stream: &Stream, pairs: &mut Pairs, offsets: DevicePtr, segments: usize) -> DeviceResult<bool> {
+///
+/// # Safety
+/// `offsets` has `segments + 1` values.
+pub unsafe fn sort_segments(
+    stream: &Stream,
+    pairs: &mut Pairs,
+    offsets: DevicePtr,
+    segments: usize,
+) -> DeviceResult<bool> {
     let lists = SegmentLists::new(stream, pairs.count, segments, 2)?;
     let args = ClassifyArgs { lists: lists.raw, offsets, segments: segments as u32, keys: pairs.count as u32 };
-    stream.launch(&CHECK_OFFSETS, map_blocks(segments + 1), &args)?;
-    stream.launch(CLASSIFY.of(pairs), map_blocks(segments), &args)?;
+    // SAFETY: by the caller's contract.
+    unsafe { stream.launch(&CHECK_OFFSETS, map_blocks(segments + 1), &args) }?;
+    // SAFETY: the lists have room for these segments, and the kernel lists none if the check failed.
+    unsafe { stream.launch(CLASSIFY.of(pairs), map_blocks(segments), &args) }?;
     lists.sort(stream, pairs, None, pairs.bits)
 }

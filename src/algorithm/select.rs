@@ -43,7 +43,8 @@ pub fn radix_select(stream: &Stream, pairs: &Pairs, wanted: usize) -> DeviceResu
         let histogram = stream.filled::<u32>(1 << SELECT_BITS, 0)?;
         args.histogram = histogram.ptr();
         args.shift = args.shift.saturating_sub(SELECT_BITS as u32);
-        stream.launch(&SELECT_HISTOGRAM, reduce_blocks(pairs.count), &args)?;
+        // SAFETY: the histogram has a counter for each value of the digit.
+        unsafe { stream.launch(&SELECT_HISTOGRAM, reduce_blocks(pairs.count), &args) }?;
         for count in stream.read_many::<u32>(histogram.ptr(), 1 << SELECT_BITS)? {
             in_question = count as usize;
             if below + in_question >= wanted {
@@ -58,10 +59,12 @@ pub fn radix_select(stream: &Stream, pairs: &Pairs, wanted: usize) -> DeviceResu
     let tiles = scan_blocks(pairs.count);
     let (_offsets, count) = tile_offsets(stream, tiles, |tile_sums| {
         args.tile_sums = tile_sums;
-        stream.launch(&COUNT_SELECTED, tiles, &args)
+        // SAFETY: there is a sum for each tile.
+        unsafe { stream.launch(&COUNT_SELECTED, tiles, &args) }
     })?;
     let selected = Pairs::allocate(stream, count as usize, pairs.bits, false)?;
     args.out = Words::of(&selected);
-    stream.launch(&KEEP_SELECTED, tiles, &args)?;
+    // SAFETY: `selected` has room for the pairs that the last kernel counted.
+    unsafe { stream.launch(&KEEP_SELECTED, tiles, &args) }?;
     Ok(selected)
 }

@@ -4,6 +4,7 @@ use rand::prelude::*;
 
 use super::hybrid::{hybrid_sort, sampled_top_digits, sort_buckets};
 use super::presorted::number_if_in_order;
+use super::radix::radix_sorted;
 use super::sample::split_into_ranges;
 use super::testing::stream;
 use super::tuning::{HYBRID_MIN_KEYS, MERGE_SORT_MAX_KEYS};
@@ -175,7 +176,8 @@ fn segments_of_every_size_class() {
     for (distribution, bits) in [(Uniform, 32), (FewDistinct, 64), (LowEntropy, 20)] {
         let mut expected = with_values(&keys(distribution, offsets[offsets.len() - 1] as usize + 5, bits));
         let (mut pairs, on_device) = (upload(&stream, &expected, bits), stream.write(&offsets).unwrap());
-        assert!(sort_segments(&stream, &mut pairs, on_device.ptr(), offsets.len() - 1).unwrap());
+        // SAFETY: there is one offset more than there are segments.
+        assert!(unsafe { sort_segments(&stream, &mut pairs, on_device.ptr(), offsets.len() - 1) }.unwrap());
         sort_each(&mut expected, &offsets);
         assert_same(download(&stream, &pairs), expected, (distribution, bits));
     }
@@ -215,7 +217,8 @@ fn splitters_stay_balanced_when_one_key_fills_the_input() {
     let (stream, count, ranges) = (stream(), 40_000, 16);
     for distribution in [Skewed, AllLargest, FewDistinct, Reversed] {
         let input = with_values(&keys(distribution, count, 64));
-        let (grouped, offsets) = split_into_ranges(&stream, &upload(&stream, &input, 64), ranges).unwrap();
+        let (grouped, offsets) =
+            split_into_ranges(&stream, &upload(&stream, &input, 64), ranges, radix_sorted).unwrap();
         let largest = offsets.windows(2).map(|ends| (ends[1] - ends[0]) as usize).max().unwrap();
         assert!(largest < count / ranges * 3 / 2, "{distribution:?}: {offsets:?}");
         let mut grouped = download(&stream, &grouped);

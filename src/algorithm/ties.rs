@@ -101,7 +101,7 @@ impl Round {
     }
 
     /// The bits of a word that the run's number leaves for the key: at least 34.
-    pub fn room(&self) -> u32 {
+    pub fn key_bits(&self) -> u32 {
         u64::BITS - self.run_bits()
     }
 }
@@ -144,7 +144,8 @@ impl<'a> Permutation<'a> {
         };
         let (_offsets, tally) = tile_offsets(stream, tiles, |tile_sums| {
             args.tile_sums = tile_sums;
-            stream.launch(&COUNT_TIES, tiles, &args)
+            // SAFETY: there is a mark for each row, and a sum for each tile.
+            unsafe { stream.launch(&COUNT_TIES, tiles, &args) }
         })?;
         let (rows, runs) = (tally as u32 as usize, (tally >> 32) as usize);
         if rows == 0 {
@@ -153,7 +154,8 @@ impl<'a> Permutation<'a> {
 
         let buffers = (stream.allocate::<u32>(rows)?, stream.allocate::<u32>(rows)?);
         (args.slots, args.runs) = (buffers.0.ptr(), buffers.1.ptr());
-        stream.launch(&SELECT_TIES, tiles, &args)?;
+        // SAFETY: both buffers have room for the rows that the last kernel counted.
+        unsafe { stream.launch(&SELECT_TIES, tiles, &args) }?;
         Ok(Some(Round { rows, runs, slots_and_runs: Some(buffers) }))
     }
 
@@ -211,7 +213,8 @@ impl<'a> Permutation<'a> {
             open_bits,
         };
         if self.order.is_some() || self.marks.is_some() {
-            stream.launch(&SETTLE_TIES, map_blocks(tied.count as usize), &args)?;
+            // SAFETY: `sorted` has a word for each tied row, whose slots lie within the order and the marks.
+            unsafe { stream.launch(&SETTLE_TIES, map_blocks(tied.count as usize), &args) }?;
         }
         self.order.get_or_insert(sorted.values);
         Ok(())
@@ -245,12 +248,14 @@ impl<'a> Permutation<'a> {
         };
         let (_offsets, highest_rank) = tile_offsets(stream, tiles, |tile_sums| {
             args.tile_sums = tile_sums;
-            stream.launch(&COUNT_DISTINCT, tiles, &args)
+            // SAFETY: there is a mark for each row, if any, and a sum for each tile.
+            unsafe { stream.launch(&COUNT_DISTINCT, tiles, &args) }
         })?;
         let distinct = highest_rank as usize + 1;
         let examples = stream.allocate::<u32>(distinct)?;
         args.examples = examples.ptr();
-        stream.launch(&WRITE_RANKS, tiles, &args)?;
+        // SAFETY: `of_rows` has room for each row, and `examples` for each rank that the last kernel counted.
+        unsafe { stream.launch(&WRITE_RANKS, tiles, &args) }?;
         Ok(Ranks { of_rows, examples, distinct })
     }
 }

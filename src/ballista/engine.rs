@@ -17,7 +17,7 @@ use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
-use crate::plan::{Merges, replace_sorts};
+use crate::planner::{Reach, replace_sorts};
 
 pub struct GpuSortEngine(pub Arc<dyn ExecutionEngine>);
 
@@ -34,7 +34,7 @@ impl ExecutionEngine for GpuSortEngine {
     ) -> Result<Arc<dyn QueryStageExecutor>> {
         if !plan.exists(|node| Ok(looks_through_sorts(node.as_ref())))? {
             // Ballista finds merges by their type, and all tasks of a stage must report as many nodes.
-            plan = replace_sorts(plan, config.options(), Merges::Keep)?;
+            plan = replace_sorts(plan, config.options(), Reach::SortOnly)?;
         }
         self.0.create_query_stage_exec(job_id, stage_id, task_id, global_output_partition_ids, plan, work_dir, config)
     }

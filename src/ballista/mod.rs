@@ -30,7 +30,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 
 use self::connections::Connections;
 use self::engine::GpuSortEngine;
-use crate::GpuSortOptions;
+use crate::options::GpuSortOptions;
 
 /// A client session of the scheduler at `url`, such as `df://localhost:50050`.
 ///

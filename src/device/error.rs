@@ -1,3 +1,5 @@
+//! The errors of the device layer.
+
 use std::fmt;
 
 pub type DeviceResult<T> = Result<T, DeviceError>;
@@ -7,6 +9,8 @@ pub type DeviceResult<T> = Result<T, DeviceError>;
 pub enum DeviceError {
     /// This process has no usable device, and never will.
     Unavailable(String),
+    /// The device cannot be opened now, but may be later.
+    Busy(String),
     /// Memory ran out. Holds the limit that was reached.
     OutOfMemory(String),
     /// A driver call or a kernel failed.
@@ -19,6 +23,7 @@ impl fmt::Display for DeviceError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unavailable(cause) => write!(f, "no usable GPU: {cause}"),
+            Self::Busy(cause) => write!(f, "the GPU is busy: {cause}"),
             Self::OutOfMemory(limit) => write!(f, "the sort does not fit in {limit}"),
             Self::Fault(cause) => write!(f, "the GPU failed: {cause}"),
             Self::Cancelled => write!(f, "the sort was cancelled"),

@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::address::DevicePtr;
 use super::driver::{Driver, Launch, RawStream};
-use super::{DeviceChoice, DevicePtr, DeviceResult, Gpu};
+use super::error::DeviceResult;
+use super::gpu::{DeviceChoice, Gpu};
 
 /// Gets the call's number and name, on the thread that makes it. An error is the call's.
 type Hook = Arc<dyn Fn(usize, &'static str) -> DeviceResult<()> + Send + Sync>;
@@ -14,16 +16,19 @@ type Hook = Arc<dyn Fn(usize, &'static str) -> DeviceResult<()> + Send + Sync>;
 /// Passes every call on to a real driver, unless its hook objects.
 pub struct Faulty {
     driver: &'static dyn Driver,
+    pooled: bool,
     hook: Mutex<Hook>,
     calls: AtomicUsize,
 }
 
 impl Faulty {
-    /// A new device of this process, with pools of its own under `cap`.
-    pub fn over(gpu: &Gpu, cap: usize) -> (&'static Self, &'static Gpu, DeviceChoice) {
+    /// A new device of this process, with pools of its own under `cap`. Each device buffer is a driver
+    /// call that can fail, unless it is `pooled`.
+    pub fn over(gpu: &Gpu, cap: usize, pooled: bool) -> (&'static Self, &'static Gpu, DeviceChoice) {
         static ORDINAL: AtomicU16 = AtomicU16::new(2000);
-        let faulty = Self { driver: gpu.driver, hook: Mutex::new(Arc::new(|_, _| Ok(()))), calls: AtomicUsize::new(0) };
-        let (faulty, choice) = (&*Box::leak(Box::new(faulty)), DeviceChoice::Ordinal(ORDINAL.fetch_add(1, Relaxed)));
+        let hook: Mutex<Hook> = Mutex::new(Arc::new(|_, _| Ok(())));
+        let faulty = &*Box::leak(Box::new(Self { driver: gpu.driver, pooled, hook, calls: AtomicUsize::new(0) }));
+        let choice = DeviceChoice::Ordinal(ORDINAL.fetch_add(1, Relaxed));
         (faulty, Gpu::new(faulty, cap).install(choice), choice)
     }
 
@@ -44,9 +49,10 @@ impl Faulty {
 }
 
 impl Gpu {
-    /// The bytes of the pools and of the budget that are in use.
-    pub fn accounts(&self) -> [usize; 3] {
-        [self.device_pool.used(), self.pinned_pool.used() + self.pageable_pool.used(), self.budget.claimed()]
+    /// The bytes in use: of the device's pool, of the two host pools, and of the device's budget.
+    pub fn bytes_in_use(&self) -> [usize; 3] {
+        let on_host = self.pinned_pool.used_bytes() + self.pageable_pool.used_bytes();
+        [self.device_pool.used_bytes(), on_host, self.device_pool.budget().reserved()]
     }
 }
 
@@ -55,9 +61,8 @@ impl Driver for Faulty {
         self.call("free_memory")?.free_memory()
     }
 
-    /// Without pooling, each buffer is a call that can fail.
     fn checks_bounds(&self) -> bool {
-        true
+        !self.pooled
     }
 
     fn allocate(&self, bytes: usize) -> DeviceResult<DevicePtr> {
@@ -83,7 +88,7 @@ impl Driver for Faulty {
         self.call("create_stream")?.create_stream()
     }
 
-    /// The work is over even when the call fails.
+    /// Waits for the stream first, so that an injected error leaves no work running.
     fn synchronize(&self, stream: RawStream) -> DeviceResult<()> {
         self.driver.synchronize(stream).and(self.call("synchronize").map(drop))
     }

@@ -1,51 +1,30 @@
-//! The devices of the process, each opened at most once, and the caps on their pools.
+//! The GPUs of the process, each opened at most once.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::budget::Budget;
-use super::driver::{self, Driver, RawStream};
-use super::host_memory::HostRegions;
-use super::pool::{Policy, Pool, Regions};
-use super::quota::Limit;
-use super::{DeviceError, DevicePtr, DeviceResult};
+use super::caps::Cap;
+use super::driver::{self, Cuda, Driver, RawStream};
+use super::error::{DeviceError, DeviceResult};
+use super::pool::{Policy, Pool};
+use super::regions::{DeviceRegions, PageableRegions, PinnedRegions};
 
-// What sweeps leave spares small sorts the growing of a pool, which takes longer than they do.
-/// Regions large enough that a 10 GB upload makes few driver calls, and small enough for a 4 GB card.
+// The pools keep a little spare memory for good, because growing one takes longer than a small sort.
+/// Regions are large enough that a 10 GB upload makes few driver calls, and small enough for a 4 GB card.
 const DEVICE_POOL: Policy = Policy { min_region: 64 << 20, max_spare: usize::MAX, min_spare: 64 << 20 };
 /// A region holds two output chunks, and takes a thread about 5 ms to fault in and pin.
 const PINNED_POOL: Policy = Policy { min_region: 16 << 20, max_spare: usize::MAX, min_spare: 32 << 20 };
-/// It has no cap, so it keeps only so much for the next sort.
+/// This pool has no cap, so it keeps only a fixed amount for the next sort.
 const PAGEABLE_POOL: Policy = Policy { min_region: 16 << 20, max_spare: 2 << 30, min_spare: 0 };
 
 /// Memory goes back to the driver when it has been idle for one to two of these.
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
-
-const UNSET: usize = usize::MAX;
-static DEVICE_CAP: AtomicUsize = AtomicUsize::new(UNSET);
-pub(super) static PINNED_CAP: AtomicUsize = AtomicUsize::new(1 << 30);
-
-/// Caps the GPU memory that all sorts of this process hold together.
-///
-/// The default is 80% of what is free when the first sort opens the device. Memory that is in use
-/// stays so; the cap applies to later allocations. Larger input is sorted in parts.
-/// `gpu_sort.device_memory_limit` can lower one sort's share, but not raise it above this cap.
-pub fn set_device_memory_cap(bytes: usize) {
-    DEVICE_CAP.store(bytes.min(UNSET - 1), Relaxed);
-}
-
-/// Caps the pinned (page-locked) host memory of this process's sorts. The default is 1 GiB.
-///
-/// Past the cap, transfers and results use ordinary memory, which is slower but never fails a
-/// query. `gpu_sort.pinned_memory_limit` can lower one sort's share, but not raise it above this cap.
-pub fn set_pinned_memory_cap(bytes: usize) {
-    PINNED_CAP.store(bytes, Relaxed);
-}
+/// After a GPU was busy or full, sorts stay on the CPU for this long before one tries to open it again.
+const PAUSE_AFTER_BUSY: Duration = Duration::from_secs(5);
 
 /// The value of the option `gpu_sort.device`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -66,18 +45,21 @@ pub struct Gpu {
     pub(super) driver: &'static dyn Driver,
     pub(super) device_pool: Arc<Pool>,
     pub(super) pinned_pool: Arc<Pool>,
-    /// For results and runs beyond the pinned pool.
+    /// For the results and sorted runs that the pinned pool has no room for.
     pub(super) pageable_pool: Arc<Pool>,
-    pub(super) budget: Arc<Budget>,
     pub(super) idle_streams: Mutex<Vec<RawStream>>,
     /// Set once the context is known to be unusable.
     poison: OnceLock<DeviceError>,
 }
 
+/// What is known of one [`DeviceChoice`].
 #[derive(Default)]
 struct Slot {
     opening: Mutex<()>,
+    /// The open device, or the reason why it can never be opened.
     outcome: OnceLock<DeviceResult<Gpu>>,
+    /// The last failure that may pass, and its time.
+    last_busy: Mutex<Option<(Instant, DeviceError)>>,
 }
 
 impl Slot {
@@ -89,23 +71,41 @@ impl Slot {
 }
 
 impl Gpu {
-    /// What an earlier [`Self::open`] found. Never blocks.
+    /// What an earlier [`Self::open`] found, or `None` if the device is cold. Never blocks.
     pub fn opened(choice: DeviceChoice) -> Option<DeviceResult<&'static Self>> {
-        Slot::of(choice).outcome.get().map(Self::usable)
+        let slot = Slot::of(choice);
+        slot.outcome.get().map(Self::usable).or_else(|| {
+            let recent = slot.last_busy.lock().clone().filter(|(when, _)| when.elapsed() < PAUSE_AFTER_BUSY);
+            recent.map(|(_, error)| Err(error))
+        })
+    }
+
+    /// Fails if `choice` needs a driver that is missing or too old. It loads the driver, but starts no GPU.
+    pub fn check_driver(choice: DeviceChoice) -> DeviceResult<()> {
+        match choice {
+            DeviceChoice::Auto | DeviceChoice::Ordinal(_) => driver::check_installed(),
+            #[cfg(feature = "emulator")]
+            DeviceChoice::Emulator => Ok(()),
+        }
     }
 
     /// The first call creates the CUDA context, which blocks for some tenths of a second.
     pub fn open(choice: DeviceChoice) -> DeviceResult<&'static Self> {
         let slot = Slot::of(choice);
         let _opening = slot.opening.lock();
-        let outcome = match slot.outcome.get() {
-            Some(known) => known,
-            None => match Self::create(choice) {
-                Err(passing @ DeviceError::OutOfMemory(_)) => return Err(passing),
-                lasting => slot.outcome.get_or_init(|| lasting.inspect_err(warn_of_loss)),
-            },
-        };
-        Self::usable(outcome)
+        if let Some(known) = slot.outcome.get() {
+            return Self::usable(known);
+        }
+        match Self::create(choice) {
+            Err(DeviceError::Busy(cause)) => {
+                let error = DeviceError::Busy(cause);
+                if slot.last_busy.lock().replace((Instant::now(), error.clone())).is_none() {
+                    log::warn!("sorts run on the CPU for now: {error}");
+                }
+                Err(error)
+            }
+            lasting => Self::usable(slot.outcome.get_or_init(|| lasting.inspect_err(warn_of_loss))),
+        }
     }
 
     fn usable(outcome: &'static DeviceResult<Self>) -> DeviceResult<&'static Self> {
@@ -114,7 +114,12 @@ impl Gpu {
     }
 
     fn create(choice: DeviceChoice) -> DeviceResult<Self> {
-        let driver = driver::open(choice)?;
+        let driver: Box<dyn Driver> = match choice {
+            DeviceChoice::Auto => Box::new(Cuda::open(0)?),
+            DeviceChoice::Ordinal(ordinal) => Box::new(Cuda::open(ordinal)?),
+            #[cfg(feature = "emulator")]
+            DeviceChoice::Emulator => Box::new(driver::Emulator::default()),
+        };
         let default_cap = driver.free_memory()? / 5 * 4;
         let gpu = Self::new(Box::leak(driver), default_cap);
         let pools = [&gpu.device_pool, &gpu.pinned_pool, &gpu.pageable_pool].map(Arc::clone);
@@ -124,26 +129,34 @@ impl Gpu {
                 pools.iter().for_each(|pool| pool.sweep());
             }
         });
-        sweeper.map(|_| gpu).map_err(|error| DeviceError::OutOfMemory(format!("the process's threads ({error})")))
+        sweeper.map(|_| gpu).map_err(|error| DeviceError::Busy(format!("no thread could be started ({error})")))
     }
 
     pub(super) fn new(driver: &'static dyn Driver, default_cap: usize) -> Self {
-        let regions = DeviceRegions { driver, default_cap };
-        // Under a small cap, small regions let a large block find room by freeing some of them.
-        let pooled = Policy { min_region: DEVICE_POOL.min_region.min(regions.cap().bytes / 32), ..DEVICE_POOL };
+        let cap = Cap::device(default_cap);
+        // Under a small cap the regions are small, so that releasing some makes room for a large block.
+        let pooled = Policy { min_region: DEVICE_POOL.min_region.min(cap.blocks.limit().bytes / 32), ..DEVICE_POOL };
+        let policy = if driver.checks_bounds() { Policy::NO_POOLING } else { pooled };
         Self {
             driver,
-            device_pool: Pool::new(regions, if driver.checks_bounds() { Policy::NO_POOLING } else { pooled }),
-            pinned_pool: Pool::new(HostRegions::new(Some(driver)), PINNED_POOL),
-            pageable_pool: Pool::new(HostRegions::new(None), PAGEABLE_POOL),
-            budget: Arc::default(),
+            device_pool: Pool::new(DeviceRegions(driver), policy, cap),
+            pinned_pool: Pool::new(PinnedRegions::new(driver), PINNED_POOL, Cap::pinned()),
+            pageable_pool: Pool::new(PageableRegions::default(), PAGEABLE_POOL, Cap::none()),
             idle_streams: Mutex::default(),
             poison: OnceLock::new(),
         }
     }
 
-    /// Looks into a fault, and warns of it. After some, CUDA refuses every call until the process
-    /// ends: the device then counts as missing, with one warning for all sorts. It may block.
+    /// Runs `work` with this GPU's context current, and then restores the thread's own.
+    pub fn with_context<T>(&self, work: impl FnOnce() -> T) -> DeviceResult<T> {
+        let _current = self.driver.make_current()?;
+        Ok(work())
+    }
+
+    /// Logs a fault, and finds out whether the context has survived it. It may block.
+    ///
+    /// After some faults CUDA refuses every call until the process ends. The device then counts as
+    /// missing, with one warning for all sorts.
     pub fn report(&self, error: &DeviceError) {
         let DeviceError::Fault(cause) = error else { return };
         if self.poison.get().is_none() && self.driver.free_memory().is_ok() {
@@ -164,25 +177,4 @@ impl Gpu {
 
 fn warn_of_loss(error: &DeviceError) {
     log::warn!("no sort of this process will run on the GPU: {error}");
-}
-
-struct DeviceRegions {
-    driver: &'static dyn Driver,
-    default_cap: usize,
-}
-
-impl Regions for DeviceRegions {
-    fn acquire(&self, bytes: usize) -> DeviceResult<u64> {
-        self.driver.allocate(bytes).map(DevicePtr::address)
-    }
-
-    unsafe fn release(&self, address: u64) {
-        // SAFETY: by the caller's contract.
-        unsafe { self.driver.free(DevicePtr(address)) }
-    }
-
-    fn cap(&self) -> Limit {
-        let bytes = Some(DEVICE_CAP.load(Relaxed)).filter(|&cap| cap != UNSET).unwrap_or(self.default_cap);
-        Limit { name: "the process's device memory cap", bytes }
-    }
 }

@@ -1,117 +1,42 @@
-//! A best-fit allocator over large regions that are costly to get, and therefore kept.
+//! Hands out blocks of large regions, which are slow to get from the driver and are therefore kept.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::ptr;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::quota::{Limit, Quota};
-use super::{ALIGNMENT, DeviceError, DeviceResult};
+use super::address::ALIGNMENT;
+use super::budget::{Budget, Reservation, Tenure};
+use super::caps::Cap;
+use super::error::{DeviceError, DeviceResult};
+use super::free_list::FreeList;
 
 /// Blocks start on the boundary that CUDA's own allocator keeps, at which copies are fastest.
 const BLOCK_ALIGNMENT: usize = 256;
 /// The page size of the GPU, and of a huge page on the host.
 pub const PAGE_BYTES: usize = 2 << 20;
 
+/// Pools of different GPUs share a cap, so one may need another to give up its empty regions.
+static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
+
 /// Where a pool's regions come from.
-pub trait Regions: Send + Sync {
+pub trait RegionSource: Send + Sync {
     fn acquire(&self, bytes: usize) -> DeviceResult<u64>;
 
     /// # Safety
     /// `address` came from [`Self::acquire`], and nothing uses the region any more.
     unsafe fn release(&self, address: u64);
-
-    /// The most bytes that the pool may hold now.
-    fn cap(&self) -> Limit;
-}
-
-/// The regions of a pool and the gaps in them. Gaps merge within a region, never across two.
-#[derive(Default)]
-struct FreeList {
-    regions: BTreeMap<u64, usize>,
-    gaps: BTreeMap<u64, usize>,
-    gaps_by_size: BTreeSet<(usize, u64)>,
-    /// The regions that have held no block since the last sweep.
-    idle: BTreeSet<u64>,
-    /// Bytes of the regions, and of those that are being acquired.
-    reserved: usize,
-    used: usize,
-}
-
-impl FreeList {
-    fn take(&mut self, bytes: usize) -> Option<u64> {
-        let &(size, address) = self.gaps_by_size.range((bytes, 0)..).next()?;
-        self.remove_gap(address);
-        // The one gap of an idle region starts where it does.
-        self.idle.remove(&address);
-        self.insert_gap(address + bytes as u64, size - bytes);
-        Some(address)
-    }
-
-    fn put(&mut self, mut address: u64, mut bytes: usize) {
-        let end = address + bytes as u64;
-        if !self.regions.contains_key(&end) {
-            bytes += self.remove_gap(end);
-        }
-        if let Some((&before, &size)) = self.gaps.range(..address).next_back()
-            && before + size as u64 == address
-            && !self.regions.contains_key(&address)
-        {
-            bytes += self.remove_gap(before);
-            address = before;
-        }
-        self.insert_gap(address, bytes);
-    }
-
-    fn empty_regions(&self) -> BTreeSet<u64> {
-        let empty = self.regions.iter().filter(|(start, size)| self.gaps.get(start) == Some(size));
-        empty.map(|(&start, _)| start).collect()
-    }
-
-    /// Removes `empty` regions, largest first, until at most `spare` bytes are free. Returns them.
-    fn remove_regions(&mut self, empty: BTreeSet<u64>, spare: usize) -> Vec<u64> {
-        let mut removed = Vec::new();
-        let by_size: BTreeSet<_> = empty.into_iter().map(|start| (self.regions[&start], start)).collect();
-        for (_, start) in by_size.into_iter().rev() {
-            if self.reserved - self.used > spare {
-                self.regions.remove(&start);
-                self.idle.remove(&start);
-                self.reserved -= self.remove_gap(start);
-                removed.push(start);
-            }
-        }
-        removed
-    }
-
-    fn insert_gap(&mut self, address: u64, size: usize) {
-        if size > 0 {
-            self.gaps.insert(address, size);
-            self.gaps_by_size.insert((size, address));
-        }
-    }
-
-    /// Returns the gap's size, which is 0 if none starts at `address`.
-    fn remove_gap(&mut self, address: u64) -> usize {
-        let size = self.gaps.remove(&address).unwrap_or(0);
-        self.gaps_by_size.remove(&(size, address));
-        size
-    }
-}
-
-pub struct Pool {
-    regions: Box<dyn Regions>,
-    policy: Policy,
-    free: Mutex<FreeList>,
 }
 
 /// How a pool grows and shrinks.
 #[derive(Clone, Copy)]
 pub struct Policy {
-    /// With 0, each block has a region of its exact size.
+    /// The smallest region. With 0, each block has a region of its exact size.
     pub min_region: usize,
-    /// With more bytes than this free, empty regions go at once.
+    /// While more bytes than this are free, empty regions are released at once.
     pub max_spare: usize,
-    /// What sweeps leave.
+    /// The free bytes that a sweep leaves.
     pub min_spare: usize,
 }
 
@@ -119,100 +44,99 @@ impl Policy {
     pub const NO_POOLING: Self = Self { min_region: 0, max_spare: 0, min_spare: 0 };
 }
 
+pub struct Pool {
+    source: Box<dyn RegionSource>,
+    policy: Policy,
+    cap: Cap,
+    free: Mutex<FreeList>,
+    /// What each region takes of the cap, by its address.
+    reservations: Mutex<HashMap<u64, Reservation>>,
+}
+
 impl Pool {
-    pub fn new(regions: impl Regions + 'static, policy: Policy) -> Arc<Self> {
-        Arc::new(Self { regions: Box::new(regions), policy, free: Mutex::default() })
+    pub fn new(source: impl RegionSource + 'static, policy: Policy, cap: Cap) -> Arc<Self> {
+        let (free, reservations) = Default::default();
+        let pool = Arc::new(Self { source: Box::new(source), policy, cap, free, reservations });
+        POOLS.lock().push(Arc::downgrade(&pool));
+        pool
     }
 
-    pub fn allocate(self: &Arc<Self>, bytes: usize, quota: &Arc<Quota>) -> DeviceResult<Block> {
+    /// The budget of all blocks. The budgets that [`Self::allocate`] takes descend from it.
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.cap.blocks
+    }
+
+    pub fn allocate(self: &Arc<Self>, bytes: usize, budget: &Arc<Budget>, tenure: Tenure) -> DeviceResult<Block> {
         let alignment = if self.policy.min_region == 0 { ALIGNMENT } else { BLOCK_ALIGNMENT };
         let bytes = bytes.max(1).next_multiple_of(alignment);
-        let cap = self.cap();
-        quota.charge(bytes, cap)?;
-        let address = self.find(bytes, cap).inspect_err(|_| quota.refund(bytes))?;
-        Ok(Block { address, bytes, pool: Arc::clone(self), quota: Arc::clone(quota) })
+        let reservation = budget.try_reserve(bytes, tenure)?;
+        let reused = self.free.lock().take(bytes);
+        let address = reused.map_or_else(|| self.grow(bytes), Ok)?;
+        Ok(Block { address, bytes, pool: Arc::clone(self), reservation })
     }
 
-    pub fn cap(&self) -> Limit {
-        self.regions.cap()
-    }
-
-    fn find(&self, bytes: usize, cap: Limit) -> DeviceResult<u64> {
-        {
-            let mut free = self.free.lock();
-            if free.used + bytes > cap.bytes {
-                return Err(cap.exceeded());
-            }
-            if let Some(address) = free.take(bytes) {
-                free.used += bytes;
-                return Ok(address);
-            }
-        }
-        let roomy = match self.policy.min_region {
+    /// Returns a block at the start of a new region.
+    fn grow(&self, bytes: usize) -> DeviceResult<u64> {
+        let preferred = match self.policy.min_region {
             0 => bytes,
             least => bytes.max(least).next_multiple_of(PAGE_BYTES),
         };
-        match self.grow(bytes, roomy, cap) {
+        match self.add_region(preferred, bytes) {
             Err(DeviceError::OutOfMemory(_)) => {
-                self.trim(0);
-                self.grow(bytes, bytes, cap)
+                let pools: Vec<_> = POOLS.lock().iter().filter_map(Weak::upgrade).collect();
+                let shares_the_cap = |pool: &&Arc<Self>| ptr::eq(pool.cap.regions.root(), self.cap.regions.root());
+                pools.iter().filter(shares_the_cap).for_each(|pool| pool.release(|free| free.remove_empty(0)));
+                self.add_region(bytes, bytes)
             }
             result => result,
         }
     }
 
-    /// Acquires without the lock, so that threads fault in and pin their regions side by side.
-    fn grow(&self, bytes: usize, region: usize, cap: Limit) -> DeviceResult<u64> {
-        let mut free = self.free.lock();
-        if free.reserved + region > cap.bytes {
-            return Err(cap.exceeded());
-        }
-        free.reserved += region;
-        drop(free);
-
-        let acquired = self.regions.acquire(region);
-        let mut free = self.free.lock();
-        let address = acquired.inspect_err(|_| free.reserved -= region)?;
-        free.regions.insert(address, region);
-        free.insert_gap(address + bytes as u64, region - bytes);
-        free.used += bytes;
+    /// Holds no lock while it acquires the region, so that threads fault in and pin theirs side by side.
+    fn add_region(&self, bytes: usize, block_bytes: usize) -> DeviceResult<u64> {
+        let reservation = self.cap.regions.try_reserve(bytes, Tenure::Brief)?;
+        let address = self.source.acquire(bytes)?;
+        self.reservations.lock().insert(address, reservation);
+        self.free.lock().add_region(address, bytes, block_bytes);
         Ok(address)
     }
 
-    #[cfg(all(test, feature = "emulator"))]
-    pub fn used(&self) -> usize {
-        self.free.lock().used
-    }
-
-    /// Gives back regions that hold no block, until at most `spare` bytes are free.
-    fn trim(&self, spare: usize) {
-        self.release(|free| free.remove_regions(free.empty_regions(), spare));
-    }
-
-    /// Gives back the regions that have been empty since the last call.
+    /// Releases the regions that have been empty since the last call.
     pub fn sweep(&self) {
-        self.release(|free| {
-            let removed = free.remove_regions(free.idle.clone(), self.policy.min_spare);
-            free.idle = free.empty_regions();
-            removed
-        });
+        self.release(|free| free.remove_idle(self.policy.min_spare));
     }
 
     fn release(&self, remove: impl FnOnce(&mut FreeList) -> Vec<u64>) {
         let removed = remove(&mut self.free.lock());
         for address in removed {
-            // SAFETY: the region has no block, and left the free list so that it gets none.
-            unsafe { self.regions.release(address) };
+            // Taken out first, because the driver may give the address to another thread at once.
+            let _counted_until_released = self.reservations.lock().remove(&address);
+            // SAFETY: the region has no block, and has left the free list, so it gets none.
+            unsafe { self.source.release(address) };
         }
+    }
+
+    /// The bytes of all regions.
+    #[cfg(test)]
+    pub fn held_bytes(&self) -> usize {
+        self.free.lock().regions().values().sum()
+    }
+
+    /// The bytes of all blocks.
+    #[cfg(test)]
+    pub fn used_bytes(&self) -> usize {
+        let free = self.free.lock();
+        free.regions().values().sum::<usize>() - free.free_bytes()
     }
 }
 
-/// Memory that goes back to its pool when dropped. Up to the pool's `max_spare`, that makes no call.
+/// Memory that goes back to its pool when dropped. That calls the driver only past [`Policy::max_spare`].
 pub struct Block {
     address: u64,
     bytes: usize,
     pool: Arc<Pool>,
-    quota: Arc<Quota>,
+    /// Dropped after the block has gone back, so that whoever waits for the budget finds the memory.
+    reservation: Reservation,
 }
 
 impl Block {
@@ -220,25 +144,18 @@ impl Block {
         self.address
     }
 
-    /// Whether a quarter of both the pool and the quota is still free.
-    pub fn leaves_headroom(&self) -> bool {
-        let roomy = |(used, limit): (usize, usize)| used <= limit - limit / 4;
-        roomy((self.pool.free.lock().used, self.pool.cap().bytes)) && roomy(self.quota.used_and_allowed())
+    pub fn budget(&self) -> &Budget {
+        self.reservation.budget()
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let mut free = self.pool.free.lock();
-        free.used -= self.bytes;
-        free.put(self.address, self.bytes);
-        let (spare, max_spare) = (free.reserved - free.used, self.pool.policy.max_spare);
-        drop(free);
-        if spare > max_spare {
-            self.pool.trim(max_spare);
-        }
-        // Only now can whoever waits for the quota find the memory.
-        self.quota.refund(self.bytes);
+        let max_spare = self.pool.policy.max_spare;
+        self.pool.release(|free| {
+            free.put(self.address, self.bytes);
+            if free.free_bytes() > max_spare { free.remove_empty(max_spare) } else { Vec::new() }
+        });
     }
 }
 
@@ -249,46 +166,36 @@ mod tests {
     use rand::prelude::*;
 
     use super::*;
-    use crate::device::quota::Claim;
+    use crate::device::budget::Limit;
 
     const REGION: usize = PAGE_BYTES;
 
     /// Hands out adjacent regions, which is the case in which gaps must not merge.
-    struct Adjacent {
-        next: AtomicUsize,
-        cap: usize,
-    }
+    struct Adjacent(AtomicUsize);
 
-    impl Regions for Adjacent {
+    impl RegionSource for Adjacent {
         fn acquire(&self, bytes: usize) -> DeviceResult<u64> {
-            Ok(self.next.fetch_add(bytes, Relaxed) as u64)
+            Ok(self.0.fetch_add(bytes, Relaxed) as u64)
         }
 
         unsafe fn release(&self, _address: u64) {}
-
-        fn cap(&self) -> Limit {
-            Limit { name: "the cap", bytes: self.cap }
-        }
     }
 
-    fn quota(bytes: usize) -> Arc<Quota> {
-        Quota::new(bytes, Limit { name: "quota", bytes }, Claim::None)
-    }
-
-    fn exceeded(name: &'static str, bytes: usize) -> DeviceError {
-        Limit { name, bytes }.exceeded()
-    }
-
-    fn pool(cap: usize) -> Arc<Pool> {
+    fn pool(cap: Cap) -> Arc<Pool> {
         Pool::new(
-            Adjacent { next: AtomicUsize::new(REGION), cap },
+            Adjacent(REGION.into()),
             Policy { min_region: REGION, max_spare: 20 * REGION, min_spare: REGION },
+            cap,
         )
+    }
+
+    fn allocate(pool: &Arc<Pool>, bytes: usize) -> DeviceResult<Block> {
+        pool.allocate(bytes, pool.budget(), Tenure::Brief)
     }
 
     #[test]
     fn blocks_never_overlap_or_span_regions_and_all_come_back() {
-        let (pool, quota) = (pool(usize::MAX), quota(usize::MAX));
+        let pool = pool(Cap::none());
         let mut random = StdRng::seed_from_u64(1);
         let mut live: Vec<Block> = Vec::new();
         for _ in 0..2000 {
@@ -296,35 +203,36 @@ mod tests {
                 live.swap_remove(random.random_range(0..live.len()));
                 continue;
             }
-            let block = pool.allocate(random.random_range(0..REGION * 3 / 2), &quota).unwrap();
+            let block = allocate(&pool, random.random_range(0..REGION * 3 / 2)).unwrap();
             let end = |block: &Block| block.address + block.bytes as u64;
             assert!(live.iter().all(|other| end(other) <= block.address || end(&block) <= other.address));
-            assert_eq!(pool.free.lock().regions.range(block.address + 1..end(&block)).count(), 0);
+            assert_eq!(pool.free.lock().regions().range(block.address + 1..end(&block)).count(), 0);
             live.push(block);
         }
         live.clear();
-        assert!(pool.free.lock().reserved <= 20 * REGION);
-        pool.trim(0);
-        let free = pool.free.lock();
-        assert_eq!((free.used, free.reserved, free.gaps.len(), quota.used_and_allowed().0), (0, 0, 0, 0));
+        assert!(pool.held_bytes() <= 20 * REGION && pool.used_bytes() == 0);
+        pool.release(|free| free.remove_empty(0));
+        assert_eq!([pool.held_bytes(), pool.cap.blocks.reserved(), pool.cap.regions.reserved()], [0; 3]);
     }
 
     #[test]
-    fn idle_regions_make_way_for_a_larger_block() {
-        let (pool, quota) = (pool(2 * REGION), quota(usize::MAX));
-        drop([pool.allocate(REGION, &quota).unwrap(), pool.allocate(REGION, &quota).unwrap()]);
-        let whole = pool.allocate(2 * REGION, &quota).unwrap();
-        assert_eq!(pool.allocate(1, &quota).err(), Some(exceeded("the cap", 2 * REGION)));
-        assert_eq!(quota.used_and_allowed().0, whole.bytes);
+    fn empty_regions_of_any_pool_under_the_cap_make_way_for_a_larger_block() {
+        const LIMIT: Limit = Limit { name: "the cap", bytes: 2 * REGION };
+        let process = Cap::new(None, || LIMIT);
+        let [first, second] = [(); 2].map(|()| pool(Cap::new(Some(&process), || Limit::NONE)));
+        drop([allocate(&first, REGION).unwrap(), allocate(&second, REGION).unwrap()]);
+        let _whole = allocate(&first, 2 * REGION).unwrap();
+        assert_eq!((first.held_bytes(), second.held_bytes()), (2 * REGION, 0));
+        assert_eq!(allocate(&second, 1).err(), Some(LIMIT.exceeded()));
     }
 
     #[test]
     fn sweeps_free_what_lay_idle_between_them_down_to_a_floor() {
-        let (pool, quota) = (pool(usize::MAX), quota(usize::MAX));
-        let allocate = |regions: usize| pool.allocate(regions * REGION, &quota).unwrap();
+        let pool = pool(Cap::none());
+        let allocate = |regions: usize| allocate(&pool, regions * REGION).unwrap();
         let regions_after_sweep = || {
             pool.sweep();
-            pool.free.lock().reserved / REGION
+            pool.held_bytes() / REGION
         };
         drop([allocate(1), allocate(1), allocate(4), allocate(8)]);
         assert_eq!(regions_after_sweep(), 14);
@@ -333,14 +241,5 @@ mod tests {
         assert_eq!(regions_after_sweep(), 0);
         drop([allocate(1), allocate(1)]);
         assert_eq!([regions_after_sweep(), regions_after_sweep(), regions_after_sweep()], [2, 1, 1]);
-    }
-
-    #[test]
-    fn a_quota_limits_only_its_own_blocks() {
-        let (pool, small) = (pool(usize::MAX), quota(1024));
-        let held = pool.allocate(1024, &small).unwrap();
-        assert!(!held.leaves_headroom());
-        assert_eq!(pool.allocate(1, &small).err(), Some(exceeded("quota", 1024)));
-        assert!(pool.allocate(4096, &quota(usize::MAX)).unwrap().leaves_headroom());
     }
 }

@@ -5,7 +5,12 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{ALIGNMENT, DeviceBuffer, DeviceError, DevicePtr, DeviceResult, HostBuffer, Stream, Workspace, uncached};
+use super::address::{ALIGNMENT, DevicePtr};
+use super::error::{DeviceError, DeviceResult};
+use super::host_buffer::HostBuffer;
+use super::stream::Stream;
+use super::uncached;
+use super::workspace::{DeviceBuffer, Workspace};
 
 /// Large enough to hide the cost of starting a copy.
 const MAX_SLAB_BYTES: usize = 1 << 20;
@@ -25,7 +30,7 @@ impl Slab {
     }
 }
 
-/// One thread's way to the device.
+/// The two slabs through which one thread uploads.
 pub struct Stager {
     /// Invariant: no copy reads this slab.
     filling: Slab,
@@ -40,8 +45,8 @@ impl Stager {
     }
 
     /// Fills `target` from its start.
-    pub fn writer<'a>(&'a mut self, target: &'a DeviceBuffer) -> Writer<'a> {
-        Writer { stager: self, target, sent: 0, staged: 0 }
+    pub fn writer<'a>(&'a mut self, target: &'a DeviceBuffer) -> StagingWriter<'a> {
+        StagingWriter { stager: self, target, sent: 0, staged: 0 }
     }
 
     /// Waits until everything has arrived.
@@ -51,14 +56,14 @@ impl Stager {
 }
 
 /// Appends to one device buffer.
-pub struct Writer<'a> {
+pub struct StagingWriter<'a> {
     stager: &'a mut Stager,
     target: &'a DeviceBuffer,
     sent: usize,
     staged: usize,
 }
 
-impl Writer<'_> {
+impl StagingWriter<'_> {
     /// Pads to [`ALIGNMENT`], and returns the address of the next byte.
     pub fn start_section(&mut self) -> DevicePtr {
         self.staged = self.staged.next_multiple_of(ALIGNMENT);
@@ -69,7 +74,8 @@ impl Writer<'_> {
         while !bytes.is_empty() {
             let room = self.claim(bytes.len())?;
             let (now, later) = bytes.split_at(room.len());
-            uncached::copy(room, now);
+            // SAFETY: no byte of the slab is claimed twice before `send` or `drop`, which both fence.
+            unsafe { uncached::copy(room, now) };
             bytes = later;
         }
         Ok(())
@@ -108,7 +114,7 @@ impl Writer<'_> {
         if self.sent + bytes > self.target.bytes() {
             return Err(DeviceError::Fault("an upload is larger than its buffer".into()));
         }
-        uncached::publish();
+        uncached::fence();
         let Stager { filling, copying } = self.stager;
         // SAFETY: the slab becomes `copying`, and is written again only after its stream has been
         // synchronized here, which also happens when queueing fails.
@@ -120,9 +126,9 @@ impl Writer<'_> {
     }
 }
 
-impl Drop for Writer<'_> {
+impl Drop for StagingWriter<'_> {
     fn drop(&mut self) {
         // After an error, the slab may go to another thread with stores still pending.
-        uncached::publish();
+        uncached::fence();
     }
 }

@@ -1,6 +1,7 @@
 //! An ordered queue of work on the device.
 
-use std::cell::Cell;
+use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::ptr;
@@ -8,12 +9,15 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::address::DevicePtr;
 use super::driver::{Driver, Launch, RawStream};
-use super::{DeviceBuffer, DeviceError, DevicePtr, DeviceResult, Workspace};
+use super::error::{DeviceError, DeviceResult};
+use super::workspace::{DeviceBuffer, Workspace};
 
 /// A kernel of `kernels/`, and the `#[repr(C)]` mirror of the struct that it takes.
 ///
-/// The emulator checks the name, the block size and the struct's size against the C++.
+/// The emulator checks the name, the block size and the struct's size against the C++, and a test
+/// compares the offsets of all fields.
 pub struct Kernel<Args> {
     name: &'static CStr,
     threads: usize,
@@ -34,6 +38,8 @@ pub struct Stream {
     busy: Cell<bool>,
     /// Whether it goes back to the pool, or is the caller's.
     pooled: bool,
+    /// Owners of memory of other workspaces that the queued work reads.
+    kept_alive: RefCell<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Stream {
@@ -51,11 +57,17 @@ impl Stream {
 
     fn open(workspace: &Arc<Workspace>, raw: RawStream, pooled: bool) -> Self {
         workspace.stream_opened();
-        Self { raw, workspace: Arc::clone(workspace), busy: Cell::new(false), pooled }
+        Self { raw, workspace: Arc::clone(workspace), busy: Cell::new(false), pooled, kept_alive: RefCell::default() }
     }
 
     pub fn workspace(&self) -> &Arc<Workspace> {
         &self.workspace
+    }
+
+    /// Holds `owner` until the stream's last work is over. Buffers of another workspace need that,
+    /// because their workspace does not wait for this stream.
+    pub fn keep_alive(&self, owner: &Arc<impl Any + Send + Sync>) {
+        self.kept_alive.borrow_mut().push(Arc::clone(owner) as _);
     }
 
     /// The driver, for a call that queues work.
@@ -71,7 +83,7 @@ impl Stream {
 
     pub fn synchronize(&self) -> DeviceResult<()> {
         self.wait()?;
-        self.workspace.tenant.check_cancelled()
+        self.workspace.client().check_cancelled()
     }
 
     /// Room for `count` values of `T`, with undefined contents.
@@ -133,8 +145,12 @@ impl Stream {
         Ok(values)
     }
 
-    /// Queues `kernel`, unless there are no blocks. A wrong address in `args` is a device fault.
-    pub fn launch<Args>(&self, kernel: &Kernel<Args>, blocks: usize, args: &Args) -> DeviceResult<()> {
+    /// Queues `kernel`, unless there are no blocks.
+    ///
+    /// # Safety
+    /// `Args` mirrors the kernel's struct. Every address in `args` is of a buffer that this stream's workspace
+    /// owns or that the stream keeps alive, and that is as large as the kernel takes it to be.
+    pub unsafe fn launch<Args>(&self, kernel: &Kernel<Args>, blocks: usize, args: &Args) -> DeviceResult<()> {
         if blocks == 0 {
             return Ok(());
         }
@@ -146,7 +162,7 @@ impl Stream {
             args: ptr::from_ref(args).cast(),
             args_size: size_of::<Args>(),
         };
-        // SAFETY: a `Kernel` pairs the name with the mirror of that kernel's struct.
+        // SAFETY: by the caller's contract.
         unsafe { self.queue().launch(self.raw, launch) }
     }
 }

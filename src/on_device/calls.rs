@@ -3,7 +3,7 @@
 use super::bindings::DeviceStream;
 use super::{Algorithm, Error};
 use crate::algorithm::{self, BITONIC_MAX_KEYS, KeyEncoding, MAX_ROWS, Pairs, Records};
-use crate::device::{DeviceChoice, DeviceResult, Gpu, MemoryLimits, Stream, Tenant};
+use crate::device::{DeviceChoice, DeviceResult, Gpu, GpuClient, MemoryLimits, Stream, Workspace};
 
 fn require(holds: bool, complaint: impl FnOnce() -> String) -> Result<(), Error> {
     if holds { Ok(()) } else { Err(Error::InvalidArgument(complaint())) }
@@ -16,15 +16,20 @@ fn require_countable(name: &str, records: Records) -> Result<(), Error> {
 }
 
 /// One call on one stream. The stream's drop waits for its work, so no buffer is in use after it.
+///
+/// Invariant: every [`Records`] that it is given is a buffer on its device, which the caller has borrowed for the call.
 pub(super) struct Call(pub Stream);
 
 impl Call {
-    pub fn on(stream: &impl DeviceStream) -> Result<Self, Error> {
+    /// Runs `work` on `stream`, and leaves the thread with the CUDA context that it had.
+    pub fn run(stream: &impl DeviceStream, work: impl FnOnce(&Self) -> Result<(), Error>) -> Result<(), Error> {
         let (ordinal, handle) = stream.in_primary_context()?;
-        let workspace = Tenant::new(Gpu::open(DeviceChoice::Ordinal(ordinal))?, MemoryLimits::default()).workspace();
-        // SAFETY: the stream is of that device's primary context, as the workspace is, and each
-        // public function drops its call while it still borrows the stream.
-        Ok(Self(unsafe { Stream::borrowed(&workspace, handle) }))
+        let gpu = Gpu::open(DeviceChoice::Ordinal(ordinal))?;
+        let workspace = Workspace::brief(&GpuClient::new(gpu, MemoryLimits::default()));
+        // cudarc makes its context current when it is asked for an address, unless that is so already.
+        // SAFETY: the stream is of that device's primary context, as the workspace is, and it is borrowed
+        // until the call is dropped.
+        gpu.with_context(|| work(&Self(unsafe { Stream::borrowed(&workspace, handle) })))?
     }
 
     pub fn sort_pairs(
@@ -51,7 +56,8 @@ impl Call {
         let mut are_valid = true;
         self.in_place(encoding, keys, values, |mut pairs| {
             if let Some(segments) = offsets.count.checked_sub(1) {
-                are_valid = algorithm::sort_segments(&self.0, &mut pairs, offsets.start, segments)?;
+                // SAFETY: by the call's invariant, `offsets` has a value more than there are segments.
+                are_valid = unsafe { algorithm::sort_segments(&self.0, &mut pairs, offsets.start, segments) }?;
             }
             Ok(pairs)
         })?;
@@ -70,7 +76,8 @@ impl Call {
         require(indices.count == out.count, || {
             format!("there are {} indices, but room for {}", indices.count, out.count)
         })?;
-        let in_range = algorithm::gather_records(&self.0, records, indices.start, out)?;
+        // SAFETY: by the call's invariant, and there is an index for each output record.
+        let in_range = unsafe { algorithm::gather_records(&self.0, records, indices.start, out) }?;
         require(in_range, || format!("an index is not below the {} records", records.count))
     }
 
@@ -85,7 +92,9 @@ impl Call {
         require_countable("keys", keys)?;
         require(keys.count == values.count, || format!("there are {} keys, but {} values", keys.count, values.count))?;
         let stream = &self.0;
-        let borrow = |records: Records| stream.workspace().borrow(records.start, records.count * records.bytes_each);
+        // SAFETY: by the call's invariant. The public functions borrow both buffers mutably.
+        let borrow =
+            |records: Records| unsafe { stream.workspace().borrow(records.start, records.count * records.bytes_each) };
         let bits = 8 * keys.bytes_each as u32;
         let pairs = Pairs { keys: borrow(keys), values: borrow(values), numbered: false, count: keys.count, bits };
 

@@ -4,7 +4,7 @@
 //! belong to a device's primary context, which is the one that both crates open by default.
 //!
 //! The work runs on the caller's stream, after what is queued there, and is done when the function
-//! returns. No data is copied to the host: only a few counters are. Scratch memory, about as much
+//! returns. The thread keeps its current context. No data is copied to the host: only a few counters are. Scratch memory, about as much
 //! as the input, comes from the pool that [`set_device_memory_cap`](crate::set_device_memory_cap) caps.
 //!
 //! ```no_run
@@ -71,7 +71,7 @@ pub fn sort_pairs<K: SortKey, S: DeviceStream>(
     values: &mut impl DeviceSliceMut<u32, S>,
     algorithm: Algorithm,
 ) -> Result<(), Error> {
-    Call::on(stream)?.sort_pairs(K::ENCODING, keys.span_mut(stream)?, values.span_mut(stream)?, algorithm)
+    Call::run(stream, |call| call.sort_pairs(K::ENCODING, keys.span_mut(stream)?, values.span_mut(stream)?, algorithm))
 }
 
 /// Sorts the pairs of each segment, from `offsets[i]` up to `offsets[i + 1]`, as [`sort_pairs`] does.
@@ -85,12 +85,9 @@ pub fn sort_segments<K: SortKey, S: DeviceStream>(
     values: &mut impl DeviceSliceMut<u32, S>,
     offsets: &impl DeviceSlice<u32, S>,
 ) -> Result<(), Error> {
-    Call::on(stream)?.sort_segments(
-        K::ENCODING,
-        keys.span_mut(stream)?,
-        values.span_mut(stream)?,
-        offsets.span(stream)?,
-    )
+    Call::run(stream, |call| {
+        call.sort_segments(K::ENCODING, keys.span_mut(stream)?, values.span_mut(stream)?, offsets.span(stream)?)
+    })
 }
 
 /// Merges sorted runs that lie end to end, from `offsets[i]` up to `offsets[i + 1]`. Equal keys keep
@@ -104,7 +101,7 @@ pub fn merge<K: SortKey, S: DeviceStream>(
     values: &mut impl DeviceSliceMut<u32, S>,
     offsets: &[usize],
 ) -> Result<(), Error> {
-    Call::on(stream)?.merge(K::ENCODING, keys.span_mut(stream)?, values.span_mut(stream)?, offsets)
+    Call::run(stream, |call| call.merge(K::ENCODING, keys.span_mut(stream)?, values.span_mut(stream)?, offsets))
 }
 
 /// Sets `out[i] = records[indices[i]]`, for records of any size. `examples/sort_records.rs` sorts
@@ -118,5 +115,5 @@ pub fn gather<T: Copy, S: DeviceStream>(
     indices: &impl DeviceSlice<u32, S>,
     out: &mut impl DeviceSliceMut<T, S>,
 ) -> Result<(), Error> {
-    Call::on(stream)?.gather(records.span(stream)?, indices.span(stream)?, out.span_mut(stream)?)
+    Call::run(stream, |call| call.gather(records.span(stream)?, indices.span(stream)?, out.span_mut(stream)?))
 }

@@ -7,7 +7,8 @@ use super::bindings::sealed::Key;
 use super::*;
 use crate::algorithm::Records;
 use crate::algorithm::testing::{gpu_ordinal, stream};
-use crate::device::DeviceBuffer;
+use crate::device::faults::Faulty;
+use crate::device::{DeviceBuffer, GpuClient, Stream, Workspace};
 
 struct Buffer(DeviceBuffer, Records);
 
@@ -117,12 +118,12 @@ macro_rules! check_public_functions {
     };
 }
 
-/// The emulator has no cudarc types to take.
 #[test]
+#[ignore = "needs a GPU"]
 fn cudarc_slices_on_a_gpu() {
     use cudarc::driver::{CudaContext, sys};
 
-    let Some(ordinal) = gpu_ordinal() else { return };
+    let ordinal = gpu_ordinal().unwrap_or(0);
     let stream = CudaContext::new(ordinal.into()).unwrap().new_stream().unwrap();
     macro_rules! put(($values:expr) => { stream.clone_htod($values).unwrap() });
     macro_rules! get(($buffer:expr) => { stream.clone_dtoh(&$buffer).unwrap() });
@@ -140,15 +141,21 @@ fn cudarc_slices_on_a_gpu() {
     let (mut foreign, mut own) = (other.clone_htod(&[1u32]).unwrap(), put!(&[1u32]));
     assert_invalid(sort_pairs(&*stream, &mut foreign, &mut own, Algorithm::Auto), "another context");
     assert_invalid(sort_pairs(&*other, &mut foreign, &mut own, Algorithm::Auto), "primary context");
+
+    let mut values = put!(&[0u32]);
+    other.context().bind_to_thread().unwrap();
+    sort_pairs(&*stream, &mut own, &mut values, Algorithm::Auto).unwrap();
+    assert_eq!(cudarc::driver::result::ctx::get_current().unwrap(), Some(other.context().cu_ctx()));
 }
 
 #[cfg(feature = "cust")]
 #[test]
+#[ignore = "needs a GPU"]
 fn cust_buffers_on_a_gpu() {
     use cust::context::{CurrentContext, legacy};
     use cust::prelude::*;
 
-    let Some(ordinal) = gpu_ordinal() else { return };
+    let ordinal = gpu_ordinal().unwrap_or(0);
     cust::init(CudaFlags::empty()).unwrap();
     let device = Device::get_device(ordinal.into()).unwrap();
     let primary = Context::new(device).unwrap();
@@ -162,4 +169,18 @@ fn cust_buffers_on_a_gpu() {
     let mut foreign = put!(&[1u32]);
     CurrentContext::set_current(&primary).unwrap();
     assert_invalid(sort_pairs(&stream, &mut foreign, &mut own, Algorithm::Auto), "another context");
+}
+
+#[test]
+fn scratch_memory_counts_against_the_cap() {
+    let (_, gpu, _) = Faulty::over(crate::algorithm::testing::gpu(), 100_000, false);
+    let (owner, call) =
+        (Call(stream()), Call(Stream::new(&Workspace::brief(&GpuClient::new(gpu, Default::default()))).unwrap()));
+    let sort = |count: u32| {
+        let numbers: Vec<u32> = (0..count).rev().collect();
+        let (keys, values) = (owner.put(&numbers), owner.put(&numbers));
+        call.sort_pairs(u32::ENCODING, keys.1, values.1, Algorithm::Radix)
+    };
+    assert_eq!(sort(1000), Ok(()));
+    assert!(matches!(sort(50_000), Err(Error::Device(message)) if message.contains("device memory cap")));
 }

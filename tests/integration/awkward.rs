@@ -201,13 +201,22 @@ async fn more_than_two_gib_of_utf8_in_a_column() {
     let strings: ArrayRef =
         Arc::new(StringArray::from_iter_values((0..26).map(|row| letter(row).to_string().repeat(STRING_BYTES))));
     let part = batch(vec![Arc::new(Int32Array::from_iter_values((0..26).rev())), strings]);
-    let outcome = Sort::of_batches(vec![part; 80]).run().await;
+    // Alone, such strings are gathered on the host. Among enough empty ones, they are short on average.
+    let empty = StringArray::from_iter_values(std::iter::repeat_n("", 60_000));
+    let padding = batch(vec![Arc::new(Int32Array::from(vec![26; 60_000])), Arc::new(empty)]);
+    for paddings in [0, 80] {
+        let parts = [vec![padding.clone(); paddings], vec![part.clone(); 80]].concat();
+        let mut sort = Sort::of_batches(parts);
+        sort.config = sort.config.with_batch_size(60_000);
+        let outcome = sort.run().await;
 
-    assert_eq!(outcome.placement(), (26 * 80, 0));
-    let mut strings = outcome.batches.iter().flat_map(|batch| batch.column(1).as_string::<i32>());
-    for row in (0..26).rev() {
-        let expected = letter(row).to_string().repeat(STRING_BYTES);
-        assert_eq!(strings.by_ref().take(80).filter(|&string| string == Some(&expected)).count(), 80);
+        assert_eq!(outcome.placement(), (26 * 80 + 60_000 * paddings, 0));
+        assert_eq!(outcome.metric("downloaded_bytes") > 2 << 30, paddings > 0);
+        let mut strings = outcome.batches.iter().flat_map(|batch| batch.column(1).as_string::<i32>());
+        for row in (0..26).rev() {
+            let expected = letter(row).to_string().repeat(STRING_BYTES);
+            assert_eq!(strings.by_ref().take(80).filter(|&string| string == Some(&expected)).count(), 80);
+        }
+        assert_eq!(strings.count(), 60_000 * paddings);
     }
-    assert!(strings.next().is_none());
 }

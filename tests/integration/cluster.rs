@@ -4,6 +4,8 @@
 mod loopback;
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -125,6 +127,16 @@ async fn executors_sort_on_the_device_as_the_client_sets() {
     assert!(bench.query(ORDER_BY).await.unwrap_err().to_string().contains("gpu_sort.device_memory_limit"));
     bench.set(&["gpu_sort.enabled = false"]).await;
     bench.assert_as_stock(ORDER_BY).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_scheduler_serves_ballistas_rest_api() {
+    let bench = Bench::start(true).await;
+    bench.assert_as_stock(ORDER_BY).await;
+    let mut connection = TcpStream::connect(bench.cluster.url.trim_start_matches("df://")).unwrap();
+    connection.write_all(b"GET /api/jobs HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
+    let answer = io::read_to_string(connection).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 200") && answer.contains("job_id"), "{answer}");
 }
 
 /// Without a GPU on this host, neither executor has one.

@@ -33,7 +33,7 @@ fn session_with_pool(config: SessionConfig, pool: &Arc<dyn MemoryPool>) -> Sessi
 
 #[tokio::test(flavor = "multi_thread")]
 async fn min_rows_counts_the_rows_of_all_partitions() {
-    let at_least = |rows: usize| session(forced_config().set_str("gpu_sort.min_rows", &rows.to_string()));
+    let at_least = |rows: usize| session(warm_config().set_str("gpu_sort.min_rows", &rows.to_string()));
     assert_eq!(run_beside_stock(&at_least(ROWS), ROWS, SQL).await.placement(), (ROWS, 0));
     let outcome = run_beside_stock(&at_least(ROWS + 1), ROWS, SQL).await;
     assert_eq!(outcome.placement(), (0, ROWS));
@@ -41,8 +41,24 @@ async fn min_rows_counts_the_rows_of_all_partitions() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_small_input_stays_on_the_cpu_by_default() {
-    assert_eq!(run_beside_stock(&session(stock_config()), 500, SQL).await.placement(), (0, 500));
+async fn a_small_input_stays_off_a_warm_device_unless_it_is_forced() {
+    for (min_rows, placement) in [("auto", (0, 500)), ("1", (0, 500)), ("0", (500, 0))] {
+        let session = session(warm_config().set_str("gpu_sort.min_rows", min_rows));
+        let outcome = run_beside_stock(&session, 500, SQL).await;
+        assert_eq!(
+            (outcome.placement(), outcome.cpu_reason().contains("the CPU is faster")),
+            (placement, min_rows != "0")
+        );
+        assert_eq!(run(&session, &format!("{SQL} LIMIT 5")).await.plan_text().contains("TopK"), min_rows != "0");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_stock_sorts_time_counts_as_the_nodes() {
+    let outcome = run_beside_stock(&session(forced_config().set_str("gpu_sort.min_rows", "1000000")), ROWS, SQL).await;
+    assert_eq!(outcome.placement(), (0, ROWS));
+    // No processor sorts a row in a nanosecond.
+    assert!(outcome.plan.metrics().unwrap().elapsed_compute().unwrap() > ROWS);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,5 +1,8 @@
 //! Sessions and query runs.
 
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
@@ -10,7 +13,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_gpu_sort::{GpuSortExec, GpuSortOptions, GpuSortSessionExt};
+use datafusion_gpu_sort::{GpuSortExec, GpuSortOptions, GpuSortSessionExt, warm_up};
 
 pub const PARTITIONS: usize = 4;
 
@@ -29,6 +32,13 @@ pub fn forced_config() -> SessionConfig {
         .set_str("gpu_sort.device", &device())
         .set_str("gpu_sort.min_rows", "0")
         .set_str("gpu_sort.fallback", "false")
+}
+
+/// The device is warm, and the cost model decides.
+pub fn warm_config() -> SessionConfig {
+    let config = forced_config().set_str("gpu_sort.min_rows", "auto");
+    warm_up(config.options().extensions.get::<GpuSortOptions>().unwrap().device).unwrap();
+    config
 }
 
 pub fn stock_session() -> SessionContext {
@@ -156,4 +166,32 @@ pub async fn run_beside_stock(session: &SessionContext, rows: usize, sql: &str) 
     let outcome = run(session, sql).await;
     outcome.assert_same_rows(&run(&stock, sql).await);
     outcome
+}
+
+/// For tests of what lasts as long as the process. The variable says which case a child is to check.
+const CASE: &str = "GPU_SORT_TEST_CASE";
+
+/// `None` in the process that the test harness started.
+pub fn child_case() -> Option<String> {
+    std::env::var(CASE).ok()
+}
+
+/// Runs the calling test again in a new process, as `case`.
+pub fn pass_in_child(case: &str, environment: &[(&str, &str)]) {
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args(["--include-ignored", "--exact", &test]).env(CASE, case).envs(environment.iter().copied());
+    let output = child.output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && text.contains("ok. 1 passed"), "{case}: {text}");
+}
+
+/// The Rust files under `folder`, which is relative to the package, with their text.
+pub fn rust_files(folder: &Path) -> Vec<(PathBuf, String)> {
+    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let read = |path: PathBuf| match path.extension() {
+        None => rust_files(&path),
+        Some(_) => vec![(path.clone(), fs::read_to_string(path).unwrap())],
+    };
+    paths.flat_map(read).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Float64Array, Int32Array, ListArray, RecordBatch, StringArray};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, Float64Array, Int32Array, ListArray, RecordBatch, StringArray};
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::Int32Type;
 use datafusion::execution::memory_pool::GreedyMemoryPool;
@@ -12,16 +12,22 @@ use datafusion::physical_plan::ExecutionPlan;
 use rand::prelude::*;
 
 use crate::harness::*;
-use crate::reference::Sort;
+use crate::reference::{ASC, Sort};
 
-/// One partition that is read in several groups, each of which is cut down to the limit.
+/// One partition of a key and the row's number, which is read in twelve groups.
 fn in_groups(key: impl Fn(std::ops::Range<usize>) -> ArrayRef, limit: usize) -> Sort {
     let batch = |part: usize| {
         let rows = part * 1000..(part + 1) * 1000;
         let ids = Int32Array::from_iter_values(rows.clone().map(|row| row as i32));
         // A slice that holds on to much memory ends its group.
-        let ballast = Int32Array::from(vec![0; 2 << 20]).slice(0, 1000);
-        let columns = [("key", key(rows), true), ("id", Arc::new(ids), false), ("ballast", Arc::new(ballast), false)];
+        let ballast = Int32Array::from(vec![0; 4 << 20]).slice(0, 1000);
+        let same = BooleanArray::from(vec![true; 1000]);
+        let columns: [(_, ArrayRef, _); 4] = [
+            ("key", key(rows), true),
+            ("id", Arc::new(ids), false),
+            ("ballast", Arc::new(ballast), false),
+            ("same", Arc::new(same), false),
+        ];
         RecordBatch::try_from_iter_with_nullable(columns).unwrap()
     };
     let mut sort = Sort::of_batches((0..12).map(batch).collect());
@@ -30,10 +36,15 @@ fn in_groups(key: impl Fn(std::ops::Range<usize>) -> ArrayRef, limit: usize) -> 
     sort
 }
 
+/// As a first key it decides nothing, and it has no cutoff. So only reductions keep the input small.
+const SAME: (usize, SortOptions) = (3, ASC);
+
 async fn check_all_options(mut sort: Sort) {
     for options in [(false, false), (false, true), (true, false), (true, true)] {
         sort.keys = vec![(0, SortOptions::new(options.0, options.1))];
-        assert!(sort.check().await.metric("downloaded_bytes") > 2 * 8 * sort.limit.unwrap(), "it was never cut down");
+        sort.check().await;
+        sort.keys.insert(0, SAME);
+        assert!(sort.check().await.metric("limit_reductions") > 4);
     }
 }
 
@@ -80,6 +91,7 @@ async fn memory_follows_the_limit_and_not_the_input() {
         forced_config().with_target_partitions(1).with_batch_size(1024).set_str("gpu_sort.device_memory_limit", "16M");
     let outcome = run(&session_with_runtime(config, runtime.build_arc().unwrap()), sql).await;
     assert_eq!(outcome.placement(), (2_000_000, 0));
+    assert!(outcome.metric("limit_reductions") > 10 && outcome.metric("spill_count") == 0);
     let expected = "SELECT value, -value FROM generate_series(1999990, 1997491, -1)";
     outcome.assert_same_rows(&run(&stock_session(), expected).await);
 }
@@ -101,12 +113,22 @@ async fn the_stock_sort_takes_over_from_the_survivors() {
     // The late rows are the best ones, and too long for the device.
     let text = |row: usize| if row < 10_000 { format!("{:06}", row * 7919 % 10_007) } else { format!("{row:01000}") };
     let mut sort = in_groups(|rows| Arc::new(StringArray::from_iter_values(rows.map(text))), 500);
-    sort.keys.push((1, SortOptions::default()));
+    sort.keys = vec![SAME, (0, ASC), (1, ASC)];
     let expected = sort.check().await;
     sort.config = sort.config.set_str("gpu_sort.fallback", "true").set_str("gpu_sort.device_memory_limit", "1000K");
     let outcome = sort.run().await;
     assert!(matches!(outcome.placement(), (0, 2500..10_000)), "the CPU did not start from survivors");
     outcome.assert_same_rows(&expected);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn input_that_does_not_fit_the_device_is_reduced_in_parts() {
+    let text = |row: usize| format!("{:0400}", row * 7919 % 10_007);
+    let mut sort = in_groups(|rows| Arc::new(StringArray::from_iter_values(rows.map(text))), 700);
+    sort.keys.insert(0, SAME);
+    sort.config = sort.config.set_str("gpu_sort.device_memory_limit", "1M");
+    let outcome = sort.check().await;
+    assert!(outcome.metric("limit_reductions") > 2 && outcome.metric("sorted_runs") > 10);
 }
 
 #[tokio::test]

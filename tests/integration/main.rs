@@ -3,6 +3,7 @@
 //! They run on the emulator, or on the device that `GPU_SORT_TEST_DEVICE` names.
 
 mod awkward;
+mod caps;
 mod cases;
 #[cfg(feature = "ballista")]
 mod cluster;
@@ -11,14 +12,20 @@ mod drivers;
 mod fallback;
 mod generate;
 mod harness;
+mod host_columns;
+mod layers;
 mod limits;
 mod memory;
+mod mirrors;
 mod options;
 mod plans;
 mod property;
 #[cfg(feature = "proto")]
 mod proto;
+mod pruning;
 mod reference;
+mod release_4bf6121;
+mod reoptimizing;
 #[cfg(feature = "cli")]
 mod shell;
 mod sizes;

@@ -131,7 +131,8 @@ async fn without_a_disk_or_with_a_full_one_the_error_is_stocks() {
 async fn runs_in_memory_stay_charged_until_they_are_merged() {
     let (rows, runtime) = (8000, runtime_with_pool(1 << 30));
     let session = session_over(rows, forced_config().set_str("gpu_sort.device_memory_limit", "1M"), &runtime);
-    let mut stream = session.sql(SQL).await.unwrap().execute_stream().await.unwrap();
+    // As a key, the text has to go to the device.
+    let mut stream = session.sql("SELECT * FROM t ORDER BY k, text").await.unwrap().execute_stream().await.unwrap();
     let mut left = rows;
     while let Some(batch) = stream.try_next().await.unwrap() {
         left -= batch.num_rows();

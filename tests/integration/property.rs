@@ -86,7 +86,9 @@ async fn random_tables_sort_alike_out_of_core_and_through_the_disk() {
         let random = &mut StdRng::seed_from_u64(seed);
         let keys = random.random_range(1..=3);
         let mut types: Vec<_> = (0..keys + random.random_range(0..2)).map(|_| random_type(random)).collect();
-        types.push(DataType::FixedSizeBinary(3000));
+        types.extend(vec![DataType::FixedSizeBinary(500); 6]);
+        // This one stays on the host.
+        types.extend(random.random_bool(0.3).then_some(DataType::FixedSizeBinary(600)));
         println!("seed {seed}: {keys} keys of {types:?}");
         let mut sort = random_sort(random, &types, keys, 300);
         // Ties keep their order within a partition, and parts mix the partitions.

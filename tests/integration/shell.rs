@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::{Command, Output, Stdio};
 
 use crate::harness::device;
 
@@ -79,6 +79,101 @@ fn a_failed_statement_gives_a_failing_status() {
 }
 
 #[test]
+fn no_format_loses_rows_unless_the_user_asks() {
+    let (folder, query) = (tempfile::tempdir().unwrap(), "SELECT * FROM range(100000) ORDER BY -value");
+    for format in ["csv", "tsv", "json", "nd-json", "table", "automatic"] {
+        for (flags, rows) in [(&[][..], 100_000), (&["--maxrows", "20000"], 20_000)] {
+            let output = printed(folder.path(), &[flags, &["--format", format, "-c", query]].concat());
+            let numbers = output.split(|it: char| !it.is_ascii_digit()).filter_map(|word| word.parse::<usize>().ok());
+            assert!(numbers.eq((0..100_000).rev().take(rows)), "{format} {flags:?}");
+            assert_eq!(output.matches("value").count() == 1, !format.contains("json"));
+            assert!(format != "json" || serde_json::from_str::<serde_json::Value>(&output).is_ok());
+        }
+    }
+    // The result is larger than the pool.
+    let streamed = printed(folder.path(), &["-m", "1m", "--format", "csv", "-c", "FROM range(500000)"]);
+    assert_eq!(streamed.lines().count(), 500_001);
+}
+
+fn run_piped(folder: &Path, script: &str) -> Output {
+    let mut command = shell(folder);
+    command.args(["-q", "--format", "csv"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+#[test]
+fn a_script_runs_alike_from_a_file_and_from_standard_input() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("other.sql"), "SELECT 3 AS c").unwrap();
+    fs::write(folder.path().join("itself.sql"), "\\i itself.sql").unwrap();
+    for (script, expected, error) in [
+        ("SELECT 1 AS a; SELECT missing; SELECT 2 AS b;", "a\n1\nb\n2\n", "missing"),
+        ("SELEC 1; SELECT 2 AS b; -- it's done", "b\n2\n", "SELEC"),
+        ("\u{feff}SELECT 'é;' AS a;\r\n/* ; */ SELECT\r\n2 AS b\r\n", "a\né;\nb\n2\n", ""),
+        ("SELECT 'one;\n-- two;\n\\q' AS a;", "a\n\"one;\n-- two;\n\\q\"\n", ""),
+        ("SELECT 1 AS a; -- and then\n\\i other.sql\n\\q\nSELECT missing;", "a\n1\nc\n3\n", ""),
+        ("SELECT 1 AS a; SELECT 'never closed;\nSELECT 2;", "a\n1\n", "Unterminated"),
+        ("\\i itself.sql\n\\nothing", "", "include each other"),
+    ] {
+        fs::write(folder.path().join("script.sql"), script).unwrap();
+        for output in
+            [run_piped(folder.path(), script), run(folder.path(), &["-q", "--format", "csv", "-f", "script.sql"])]
+        {
+            assert_eq!(
+                (text(&output.stdout).as_str(), output.status.success()),
+                (expected, error.is_empty()),
+                "{script}"
+            );
+            assert!(text(&output.stderr).contains(error), "{}", text(&output.stderr));
+        }
+    }
+}
+
+#[test]
+fn startup_files_run_before_commands_and_reset_restores_defaults() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("rc.sql"), "SET gpu_sort.min_rows = 7; SET gpu_sort.fallback = false;").unwrap();
+    let show = "SHOW gpu_sort.min_rows; SHOW gpu_sort.fallback";
+    let reset = "RESET gpu_sort.min_rows; RESET GPU_SORT.fallback";
+    let output = printed(folder.path(), &["--format", "csv", "-r", "rc.sql", "-c", show, reset, show]);
+    let values: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("gpu_sort.")).collect();
+    assert_eq!(values, ["min_rows,7", "fallback,false", "min_rows,", "fallback,true"]);
+    assert!(text(&run(folder.path(), &["-c", "RESET gpu_sort.colour"]).stderr).contains("the options are"));
+}
+
+#[test]
+fn a_missing_gpu_is_reported_without_any_log_setting() {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = "SET gpu_sort.min_rows = 0; SET gpu_sort.device = 999";
+    let output = shell(folder.path())
+        .env_remove("RUST_LOG")
+        .args(["-c", settings, "FROM range(9) ORDER BY -value"])
+        .output()
+        .unwrap();
+    assert!(output.status.success() && text(&output.stderr).contains("no usable GPU"), "{}", text(&output.stderr));
+}
+
+#[test]
+fn a_failure_over_a_csv_file_says_how_it_was_read_and_the_advice_works() {
+    let folder = tempfile::tempdir().unwrap();
+    let help_for = |contents: &str| {
+        fs::write(folder.path().join("it's.csv"), contents).unwrap();
+        let output = run(folder.path(), &["-c", "SELECT * FROM 'it''s.csv' ORDER BY 2"]);
+        assert!(!output.status.success());
+        text(&output.stderr)
+    };
+    assert!(help_for("Sales\ns,n\nb,2\n").contains("remove any title"));
+    for (delimiter, in_sql) in [(';', "';'"), ('\t', r"E'\t'")] {
+        let help = help_for(&"s,n\nb,2\na,1\n".replace(',', &delimiter.to_string()));
+        assert!(help.contains(&format!("{:?} Utf8", format!("s{delimiter}n"))) && help.contains(in_sql), "{help}");
+        let advice = help.lines().last().unwrap().replace("';'", in_sql);
+        assert_eq!(printed(folder.path(), &["--format", "csv", "-c", &advice, "FROM t ORDER BY 2"]), "s,n\na,1\nb,2\n");
+    }
+}
+
+#[test]
 fn tpch_tables_need_no_files() {
     let folder = tempfile::tempdir().unwrap();
     let (nations, items) = (
@@ -138,6 +233,8 @@ fn on_a_terminal_a_long_sort_shows_progress_and_ctrl_c_keeps_the_shell() {
     wait_for("^C");
     writeln!(keyboard, "SELECT 6 * 7 AS answer;").unwrap();
     wait_for("| 42");
+    writeln!(keyboard, "FROM range(100);").unwrap();
+    wait_for("First 40 displayed");
     writeln!(keyboard, "\\q").unwrap();
     assert!(child.wait().unwrap().success());
     exited.send(()).unwrap();

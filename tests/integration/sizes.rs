@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::*;
-use datafusion::arrow::datatypes::{Float64Type, Int64Type};
+use datafusion::arrow::datatypes::{Field, Float64Type, Int64Type};
 use datafusion::prelude::SessionConfig;
 use rand::prelude::*;
 
@@ -12,14 +12,20 @@ use crate::reference::{DESC, Sort};
 
 const SQL: &str = "SELECT * FROM t ORDER BY k DESC, s, id";
 const ROWS: usize = 20_000;
+const FILLER_FIELD_BYTES: usize = 500;
 
 fn under(limit: &str) -> SessionConfig {
     forced_config().set_str("gpu_sort.device_memory_limit", limit)
 }
 
+/// Longer values would stay on the host, so a wide filler is a struct of many.
 fn filler(rows: usize, bytes: usize) -> ArrayRef {
-    let values = (0..rows as u32).map(|row| row.to_le_bytes().repeat(bytes / 4));
-    Arc::new(FixedSizeBinaryArray::try_from_iter(values).unwrap())
+    let field = |index: usize| {
+        let values = (0..rows as u32).map(|row| row.to_le_bytes().repeat(bytes.min(FILLER_FIELD_BYTES) / 4));
+        let values: ArrayRef = Arc::new(FixedSizeBinaryArray::try_from_iter(values).unwrap());
+        (Arc::new(Field::new(format!("f{index}"), values.data_type().clone(), false)), values)
+    };
+    Arc::new(StructArray::from((0..bytes.div_ceil(FILLER_FIELD_BYTES)).map(field).collect::<Vec<_>>()))
 }
 
 /// One partition of one batch, under the smallest budget.
@@ -111,7 +117,7 @@ async fn computed_keys_limits_windows_and_joins() {
     for sql in [
         "SELECT s || '!' FROM t ORDER BY id * 7919 % 20011",
         "SELECT * FROM t ORDER BY s DESC, -id LIMIT 15000 OFFSET 10",
-        "SELECT * FROM t ORDER BY k, id LIMIT 50",
+        "SELECT * FROM t ORDER BY k IS NULL, s, id LIMIT 50",
         "SELECT id, row_number() OVER (PARTITION BY k % 2 ORDER BY s || s || s || s, id) FROM t ORDER BY id",
         "SELECT a.s, b.s FROM t a JOIN t b ON a.id = 19999 - b.id ORDER BY b.s, a.id",
     ] {
@@ -133,13 +139,8 @@ async fn runs_carry_a_volatile_key() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn parts_too_small_to_pay_go_to_the_cpu() {
-    datafusion_gpu_sort::warm_up(
-        device()
-            .parse()
-            .map_or(datafusion_gpu_sort::DeviceChoice::Emulator, datafusion_gpu_sort::DeviceChoice::Ordinal),
-    )
-    .unwrap();
-    let outcome = run_beside_stock(&session(under("1M").set_str("gpu_sort.min_rows", "auto")), 100_000, SQL).await;
+    let outcome =
+        run_beside_stock(&session(warm_config().set_str("gpu_sort.device_memory_limit", "1M")), 100_000, SQL).await;
     assert_eq!(outcome.placement(), (0, 100_000));
     assert!(outcome.cpu_reason().contains("at a time"), "{}", outcome.cpu_reason());
 }

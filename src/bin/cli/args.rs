@@ -22,8 +22,8 @@ pub struct Args {
     /// Run the statements of these files, and exit
     #[arg(short, long, num_args = 0.., value_parser = existing_file)]
     pub file: Vec<String>,
-    /// Run these files at the start, in place of ~/.datafusionrc
-    #[arg(short, long, num_args = 0.., value_parser = existing_file, conflicts_with = "file")]
+    /// Run these files first. Without -c and -f, the default is ~/.datafusionrc
+    #[arg(short, long, num_args = 0.., value_parser = existing_file)]
     pub rc: Option<Vec<String>>,
     /// The folder that relative paths start from
     #[arg(short = 'p', long)]
@@ -46,9 +46,9 @@ pub struct Args {
     /// How results are printed
     #[arg(long, value_enum, default_value_t = PrintFormat::Automatic)]
     pub format: PrintFormat,
-    /// The most rows that a table shows, or inf
-    #[arg(long, default_value = "40")]
-    pub maxrows: MaxRows,
+    /// The most rows that are printed, or inf [default: 40 for a table on a terminal, otherwise inf]
+    #[arg(long)]
+    pub maxrows: Option<MaxRows>,
     /// Print only results
     #[arg(short, long)]
     pub quiet: bool,
@@ -67,7 +67,7 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn is_interactive(&self) -> bool {
+    pub fn reads_stdin(&self) -> bool {
         self.command.is_empty() && self.file.is_empty()
     }
 }

@@ -8,8 +8,9 @@ use datafusion::arrow::datatypes::Int64Type;
 use datafusion::prelude::SessionContext;
 use datafusion_gpu_sort::{DeviceChoice, GpuSortOptions, warm_up};
 
-use crate::Result;
 use crate::link::Link;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// A prime, so that multiples of a smaller number give each remainder once.
 const TEST_ROWS: i64 = 100_003;

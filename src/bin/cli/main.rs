@@ -1,34 +1,39 @@
-//! DataFusion's shell with the GPU sort on. The prompt, the readers and the formats are `datafusion-cli`'s.
+//! DataFusion's shell with the GPU sort on. The readers, the formats and the commands are `datafusion-cli`'s.
 
 mod args;
+mod csv_help;
 mod gpu_info;
+mod interception;
 mod link;
+mod output;
 mod progress;
+mod prompt;
+mod script;
 mod session;
+mod shell;
 mod tpch;
 
+use std::env;
 use std::error::Error;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::{env, fs};
 
 use clap::Parser;
-use datafusion::prelude::SessionContext;
 use datafusion_cli::DATAFUSION_CLI_VERSION;
-use datafusion_cli::exec::{exec_from_commands, exec_from_repl};
 use datafusion_cli::object_storage::instrumented::InstrumentedObjectStoreRegistry;
-use datafusion_cli::print_options::PrintOptions;
+use datafusion_cli::print_options::{MaxRows, PrintOptions};
 
 use self::args::Args;
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use self::shell::{OnError, Shell};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    env_logger::init();
+    // The plugin warns when a sort leaves the GPU, which a user must see.
+    env_logger::init_from_env(env_logger::Env::new().default_filter_or("error,datafusion_gpu_sort=warn"));
     match run(Args::parse()).await {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
@@ -40,7 +45,7 @@ async fn main() -> ExitCode {
 }
 
 /// Returns false after a failure that has been reported.
-async fn run(args: Args) -> Result<bool> {
+async fn run(args: Args) -> Result<bool, Box<dyn Error>> {
     if let Some(folder) = &args.data_path {
         env::set_current_dir(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
     }
@@ -54,32 +59,24 @@ async fn run(args: Args) -> Result<bool> {
     }
 
     let Args { format, quiet, maxrows, color, .. } = args;
-    let mut printing = PrintOptions { format, quiet, maxrows, color, instrumented_registry: stores };
-    if args.is_interactive() {
-        let usual = env::home_dir().map(|home| home.join(".datafusionrc")).filter(|file| file.is_file());
-        let startup = args.rc.unwrap_or_else(|| usual.iter().map(|file| file.display().to_string()).collect());
-        run_files(&session, &startup, &printing).await?;
-        exec_from_repl(&session, &mut printing).await?;
+    let printing = PrintOptions { format, quiet, maxrows: MaxRows::Unlimited, color, instrumented_registry: stores };
+    let mut shell = Shell::new(session, printing, maxrows);
+    let usual =
+        env::home_dir().map(|home| home.join(".datafusionrc")).filter(|file| args.reads_stdin() && file.is_file());
+    let startup = args.rc.clone().unwrap_or_else(|| usual.iter().map(|file| file.display().to_string()).collect());
+    for file in startup.iter().chain(&args.file) {
+        shell.run_file(file).await?;
+    }
+    for command in &args.command {
+        shell.run_script(command.as_bytes(), OnError::Stop).await?;
+    }
+    if args.reads_stdin() && io::stdin().is_terminal() {
+        prompt::run(&mut shell).await?;
         return Ok(true);
     }
-    let all_succeeded = run_files(&session, &args.file, &printing).await?;
-    exec_from_commands(&session, args.command, &printing).await?;
-    Ok(all_succeeded)
-}
-
-/// Goes on after a statement that fails, as the library does. Unlike it, tells whether all succeeded.
-async fn run_files(session: &SessionContext, files: &[String], printing: &PrintOptions) -> Result<bool> {
-    let mut all_succeeded = true;
-    for file in files {
-        let text = fs::read_to_string(file).map_err(|error| format!("{file}: {error}"))?;
-        let lines = text.lines().filter(|line| !line.starts_with("#!") && !line.starts_with("--"));
-        let lines: Vec<&str> = lines.map(str::trim_end).collect();
-        for statement in lines.split_inclusive(|line| line.ends_with(';')) {
-            if let Err(error) = exec_from_commands(session, vec![statement.join("\n")], printing).await {
-                eprintln!("{error}");
-                all_succeeded = false;
-            }
-        }
+    if args.reads_stdin() {
+        let outcome = shell.run_script(io::stdin().lock(), OnError::GoOn).await;
+        outcome.map_err(|error| format!("standard input: {error}"))?;
     }
-    Ok(all_succeeded)
+    Ok(!shell.has_failed)
 }

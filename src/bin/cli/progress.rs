@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Weak};
+use std::task::ready;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -25,6 +26,9 @@ use parking_lot::Mutex;
 const FIRST_DRAW: Duration = Duration::from_millis(500);
 const REDRAW: Duration = Duration::from_millis(100);
 const ERASE_LINE: &str = "\r\x1b[K";
+
+/// Marks the configuration of a query whose rows are printed as they come. Its line goes at the first batch.
+pub struct RowsArePrintedAtOnce;
 
 /// Wraps a finished plan, so that `EXPLAIN` shows nothing of it.
 #[derive(Debug)]
@@ -64,15 +68,23 @@ impl PartitionStream for Watched {
         let line = shared.upgrade().unwrap_or_else(|| Arc::new(Line::follow(Arc::clone(&self.plan))));
         *shared = Arc::downgrade(&line);
         let mut line = Some(line);
-        let erase = stream::poll_fn(move |_| line.take().and(None).into());
-        let batches = stream::once(future::ready(self.plan.execute(self.partition, context))).try_flatten();
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches.chain(erase)))
+        let ends_at_first_batch = context.session_config().get_extension::<RowsArePrintedAtOnce>().is_some();
+        let mut batches = stream::once(future::ready(self.plan.execute(self.partition, context))).try_flatten();
+        let watched = stream::poll_fn(move |cx| {
+            let next = ready!(batches.poll_next_unpin(cx));
+            if ends_at_first_batch {
+                line.iter().for_each(|line| line.erase());
+            }
+            line.take_if(|_| next.is_none());
+            next.into()
+        });
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), watched))
     }
 }
 
 /// Erased by the time that its drop returns.
 #[derive(Debug)]
-struct Line(Option<(Sender<()>, JoinHandle<()>)>);
+struct Line(Mutex<Option<(Sender<()>, JoinHandle<()>)>>);
 
 impl Line {
     fn follow(plan: Arc<dyn ExecutionPlan>) -> Self {
@@ -89,16 +101,20 @@ impl Line {
                 draw("");
             }
         });
-        Self(Some((running, painter)))
+        Self(Mutex::new(Some((running, painter))))
+    }
+
+    fn erase(&self) {
+        if let Some((running, painter)) = self.0.lock().take() {
+            drop(running);
+            let _ = painter.join();
+        }
     }
 }
 
 impl Drop for Line {
     fn drop(&mut self) {
-        if let Some((running, painter)) = self.0.take() {
-            drop(running);
-            let _ = painter.join();
-        }
+        self.erase();
     }
 }
 

@@ -70,7 +70,7 @@ fn config(args: &Args) -> Result<SessionConfig> {
     if let Some(rows) = args.batch_size {
         config = config.with_batch_size(rows.get());
     }
-    if args.is_interactive() || args.file.iter().any(|file| is_stdin_location(file)) {
+    if args.reads_stdin() || args.file.iter().any(|file| is_stdin_location(file)) {
         config = config.with_extension(Arc::new(StdinCarriesCommands));
     }
     Ok(config)

@@ -1,117 +1,140 @@
-//! The driver interface on a real GPU.
-//!
-//! The binding (cudarc or cust) owns the context and the module. Queueing goes through the C entry
-//! points that both re-export under the same names: their safe wrappers own memory and track
-//! events in ways that the pools above replace.
+//! The driver interface on a real GPU. It uses the primary context, which other CUDA libraries share.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::ffi::{CStr, c_int};
-use std::fmt::Debug;
+use std::marker::PhantomData;
 use std::{env, ptr};
 
 use parking_lot::RwLock;
 
-use super::binding::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use super::binding::{self, Context, Module};
-use super::{Driver, Launch, RawStream};
-use crate::device::{DeviceError, DevicePtr, DeviceResult};
+use super::image;
+use super::interface::{Driver, Launch, RawStream};
+use super::library::{Handle, Library, call};
+use crate::device::address::DevicePtr;
+use crate::device::error::{DeviceError, DeviceResult};
 
-/// The image is built by CUDA 12, and the driver's own numbering is `1000 * major + 10 * minor`.
-const MIN_DRIVER_VERSION: c_int = 12_000;
 const MIN_COMPUTE_CAPABILITY: (c_int, c_int) = (7, 5);
+
+// Values of `CUdevice_attribute` and `CUstream_flags`.
+const IS_INTEGRATED: c_int = 18;
+const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 const NON_BLOCKING_STREAM: u32 = 1;
 
-#[repr(C, align(8))]
-struct Aligned<T: ?Sized>(T);
+/// A reference to a device's primary context.
+struct Context {
+    library: &'static Library,
+    device: c_int,
+    handle: Handle,
+}
 
-static IMAGE: &Aligned<[u8]> = &Aligned(*include_bytes!("../../../kernels/prebuilt/kernels.fatbin"));
+impl Context {
+    fn retain(library: &'static Library, device: c_int) -> DeviceResult<Self> {
+        let mut handle = 0;
+        // SAFETY: writes only to the local.
+        unsafe { call!(library, cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
+        Ok(Self { library, device, handle })
+    }
 
-/// Makes a driver call and turns its status into a result that names the call.
-macro_rules! call {
-    ($function:ident($($argument:expr),*)) => {
-        match sys::$function($($argument),*) {
-            CUresult::CUDA_SUCCESS => Ok(()),
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(card_is_full()),
-            status => Err(fault(stringify!($function), status)),
-        }
+    /// Each thread has a current context, which may be the calling program's own. So ours is pushed and popped.
+    fn push(&self) -> DeviceResult<Pushed> {
+        // SAFETY: the context is retained.
+        unsafe { call!(self.library, cuCtxPushCurrent_v2(self.handle)) }?;
+        Ok(Pushed(self.library, PhantomData))
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this releases what `retain` retained.
+        unsafe { (self.library.cuDevicePrimaryCtxRelease_v2)(self.device) };
+    }
+}
+
+/// Pops the context when dropped. The pointer type keeps it on the thread that pushed.
+struct Pushed(&'static Library, PhantomData<*const ()>);
+
+impl Drop for Pushed {
+    fn drop(&mut self) {
+        // SAFETY: writes only to the temporary.
+        unsafe { (self.0.cuCtxPopCurrent_v2)(&mut 0) };
+    }
+}
+
+/// Makes a driver call in the context of `$cuda`.
+macro_rules! call_in {
+    ($cuda:expr, $($call:tt)*) => {
+        $cuda.context.push().and_then(|_pushed| call!($cuda.context.library, $($call)*))
     };
-}
-
-pub fn card_is_full() -> DeviceError {
-    DeviceError::OutOfMemory("the GPU's free memory".into())
-}
-
-pub fn fault(call: &str, status: impl Debug) -> DeviceError {
-    DeviceError::Fault(format!("{call} returned {status:?}"))
 }
 
 pub struct Cuda {
     context: Context,
-    module: Module,
-    /// `CUfunction` handles by kernel name.
-    functions: RwLock<HashMap<&'static CStr, usize>>,
+    module: Handle,
+    functions: RwLock<HashMap<&'static CStr, Handle>>,
 }
 
 impl Cuda {
+    /// Fails with [`DeviceError::Busy`] if a later attempt may succeed, and [`DeviceError::Unavailable`] if not.
     pub fn open(ordinal: u16) -> DeviceResult<Self> {
-        // A card that is full may have room later. Any other failure is for good.
-        Self::try_open(ordinal).map_err(|error| match error {
+        Self::try_open(Library::get()?, ordinal.into()).map_err(|error| match error {
             DeviceError::Fault(cause) => DeviceError::Unavailable(cause),
+            DeviceError::OutOfMemory(_) => DeviceError::Busy("its memory is full".into()),
             other => other,
         })
     }
 
-    fn try_open(ordinal: u16) -> DeviceResult<Self> {
-        binding::load_driver()?;
-        check_support(ordinal)?;
-        let context = Context::primary(ordinal)?;
-        context.bind()?;
-        Ok(Self { module: Module::load(&IMAGE.0)?, context, functions: RwLock::default() })
+    fn try_open(library: &'static Library, ordinal: c_int) -> DeviceResult<Self> {
+        let (mut count, mut device) = (0, 0);
+        // SAFETY: each call writes only to the local that it is given.
+        unsafe {
+            call!(library, cuInit(0))?;
+            call!(library, cuDeviceGetCount(&mut count))?;
+            if ordinal >= count {
+                return Err(DeviceError::Unavailable(format!(
+                    "there is no device {ordinal} among the {count} visible"
+                )));
+            }
+            call!(library, cuDeviceGet(&mut device, ordinal))?;
+        }
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: writes only to the local.
+            unsafe { call!(library, cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value)
+        };
+        let (major, minor) = (attribute(COMPUTE_CAPABILITY_MAJOR)?, attribute(COMPUTE_CAPABILITY_MINOR)?);
+        if (major, minor) < MIN_COMPUTE_CAPABILITY {
+            let cause = format!("the card has compute capability {major}.{minor}, and 7.5 is needed");
+            return Err(DeviceError::Unavailable(cause));
+        }
+
+        let context = Context::retain(library, device)?;
+        let module = context.push().and_then(|_pushed| image::load(library, attribute(IS_INTEGRATED)? != 0))?;
+        Ok(Self { context, module, functions: RwLock::default() })
     }
 
-    fn function(&self, kernel: &'static CStr) -> DeviceResult<sys::CUfunction> {
+    fn function(&self, kernel: &'static CStr) -> DeviceResult<Handle> {
         if let Some(&function) = self.functions.read().get(kernel) {
-            return Ok(function as _);
+            return Ok(function);
         }
-        let function = self.module.function(kernel)?;
-        self.functions.write().insert(kernel, function as usize);
+        let mut function = 0;
+        // SAFETY: the module is loaded, and the call writes only to the local.
+        unsafe { call_in!(self, cuModuleGetFunction(&mut function, self.module, kernel.as_ptr())) }?;
+        self.functions.write().insert(kernel, function);
         Ok(function)
     }
 }
 
-/// Uses only calls that every driver has: cudarc panics on a symbol that an old one lacks.
-fn check_support(ordinal: u16) -> DeviceResult<()> {
-    let unavailable = |cause: String| Err(DeviceError::Unavailable(cause));
-    let (mut version, mut count, mut device, mut major, mut minor) = (0, 0, 0, 0, 0);
-    // SAFETY: the driver is loaded, and each call only writes to the local that it is given.
-    unsafe {
-        call!(cuDriverGetVersion(&mut version))?;
-        if version < MIN_DRIVER_VERSION {
-            let (major, minor) = (version / 1000, version % 1000 / 10);
-            return unavailable(format!("the driver supports CUDA {major}.{minor}, and 12.0 is needed"));
-        }
-        call!(cuInit(0))?;
-        call!(cuDeviceGetCount(&mut count))?;
-        if c_int::from(ordinal) >= count {
-            return unavailable(format!("there is no device {ordinal} among the {count} visible"));
-        }
-        call!(cuDeviceGet(&mut device, ordinal.into()))?;
-        call!(cuDeviceGetAttribute(&mut major, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))?;
-        call!(cuDeviceGetAttribute(&mut minor, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))?;
-    }
-    if (major, minor) < MIN_COMPUTE_CAPABILITY {
-        return unavailable(format!("the card has compute capability {major}.{minor}, and 7.5 is needed"));
-    }
-    Ok(())
-}
-
-// Every method binds the context first, because it is current per thread and callers are any thread.
 impl Driver for Cuda {
+    fn make_current(&self) -> DeviceResult<Box<dyn Any>> {
+        Ok(Box::new(self.context.push()?))
+    }
+
     fn free_memory(&self) -> DeviceResult<usize> {
-        self.context.bind()?;
         let (mut free, mut total) = (0, 0);
         // SAFETY: writes only to the two locals.
-        unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        unsafe { call_in!(self, cuMemGetInfo_v2(&mut free, &mut total)) }?;
         Ok(free)
     }
 
@@ -120,74 +143,64 @@ impl Driver for Cuda {
     }
 
     fn allocate(&self, bytes: usize) -> DeviceResult<DevicePtr> {
-        self.context.bind()?;
         let mut address = 0;
         // SAFETY: writes only to the local.
-        unsafe { call!(cuMemAlloc_v2(&mut address, bytes)) }?;
-        Ok(DevicePtr(address))
+        unsafe { call_in!(self, cuMemAlloc_v2(&mut address, bytes)) }?;
+        Ok(DevicePtr::new(address))
     }
 
     unsafe fn free(&self, memory: DevicePtr) {
         // SAFETY: by the caller's contract. It fails only in a dead context, which holds nothing.
-        let _ = self.context.bind().map(|()| unsafe { sys::cuMemFree_v2(memory.0) });
+        let _ = unsafe { call_in!(self, cuMemFree_v2(memory.address())) };
     }
 
     unsafe fn pin(&self, memory: *mut u8, bytes: usize) -> DeviceResult<()> {
-        self.context.bind()?;
         // SAFETY: by the caller's contract.
-        unsafe { call!(cuMemHostRegister_v2(memory.cast(), bytes, 0)) }
+        unsafe { call_in!(self, cuMemHostRegister_v2(memory, bytes, 0)) }
     }
 
     unsafe fn unpin(&self, memory: *mut u8) {
         // SAFETY: by the caller's contract. It fails only in a dead context, which copies nothing.
-        let _ = self.context.bind().map(|()| unsafe { sys::cuMemHostUnregister(memory.cast()) });
+        let _ = unsafe { call_in!(self, cuMemHostUnregister(memory)) };
     }
 
     fn create_stream(&self) -> DeviceResult<RawStream> {
-        self.context.bind()?;
-        let mut stream = ptr::null_mut();
+        let mut stream = 0;
         // SAFETY: writes only to the local.
-        unsafe { call!(cuStreamCreate(&mut stream, NON_BLOCKING_STREAM)) }?;
-        Ok(RawStream(stream as usize))
+        unsafe { call_in!(self, cuStreamCreate(&mut stream, NON_BLOCKING_STREAM)) }?;
+        Ok(RawStream(stream))
     }
 
     fn synchronize(&self, stream: RawStream) -> DeviceResult<()> {
-        self.context.bind()?;
         // SAFETY: a `RawStream` is a live stream of this context.
-        unsafe { call!(cuStreamSynchronize(stream.0 as _)) }
+        unsafe { call_in!(self, cuStreamSynchronize(stream.0)) }
     }
 
     unsafe fn upload(&self, stream: RawStream, from: *const [u8], to: DevicePtr) -> DeviceResult<()> {
-        self.context.bind()?;
         // SAFETY: by the caller's contract.
-        unsafe { call!(cuMemcpyHtoDAsync_v2(to.0, from.cast(), from.len(), stream.0 as _)) }
+        unsafe { call_in!(self, cuMemcpyHtoDAsync_v2(to.address(), from.cast(), from.len(), stream.0)) }
     }
 
     unsafe fn download(&self, stream: RawStream, from: DevicePtr, to: *mut [u8]) -> DeviceResult<()> {
-        self.context.bind()?;
         // SAFETY: by the caller's contract.
-        unsafe { call!(cuMemcpyDtoHAsync_v2(to.cast(), from.0, to.len(), stream.0 as _)) }
+        unsafe { call_in!(self, cuMemcpyDtoHAsync_v2(to.cast(), from.address(), to.len(), stream.0)) }
     }
 
     fn copy(&self, stream: RawStream, from: DevicePtr, to: DevicePtr, bytes: usize) -> DeviceResult<()> {
-        self.context.bind()?;
         // SAFETY: touches only device memory, whose bounds the driver checks.
-        unsafe { call!(cuMemcpyDtoDAsync_v2(to.0, from.0, bytes, stream.0 as _)) }
+        unsafe { call_in!(self, cuMemcpyDtoDAsync_v2(to.address(), from.address(), bytes, stream.0)) }
     }
 
     fn fill(&self, stream: RawStream, memory: DevicePtr, bytes: usize, value: u8) -> DeviceResult<()> {
-        self.context.bind()?;
         // SAFETY: touches only device memory, whose bounds the driver checks.
-        unsafe { call!(cuMemsetD8Async(memory.0, value, bytes, stream.0 as _)) }
+        unsafe { call_in!(self, cuMemsetD8Async(memory.address(), value, bytes, stream.0)) }
     }
 
     unsafe fn launch(&self, stream: RawStream, launch: Launch) -> DeviceResult<()> {
-        self.context.bind()?;
-        let function = self.function(launch.kernel)?;
-        let (blocks, threads, stream) = (launch.blocks, launch.threads, stream.0 as _);
-        let mut parameters = [launch.args.cast_mut()];
+        let (function, Launch { blocks, threads, args, .. }) = (self.function(launch.kernel)?, launch);
+        let mut parameters = [args];
         let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
         // SAFETY: every kernel has one parameter, and the caller vouches for its type.
-        unsafe { call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, parameters, extra)) }
+        unsafe { call_in!(self, cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.0, parameters, extra)) }
     }
 }

@@ -10,8 +10,9 @@ use std::{mem, ptr};
 
 use parking_lot::Mutex;
 
-use super::{Driver, Launch, RawStream};
-use crate::device::{ALIGNMENT, DeviceError, DevicePtr, DeviceResult};
+use super::interface::{Driver, Launch, RawStream};
+use crate::device::address::{ALIGNMENT, DevicePtr};
+use crate::device::error::{DeviceError, DeviceResult};
 
 const MEMORY_BYTES: usize = 16 << 30;
 const JUNK: u8 = 0xa5;
@@ -79,10 +80,10 @@ struct State {
 impl State {
     /// The host address of a range that lies within one allocation.
     fn locate(&self, memory: DevicePtr, bytes: usize) -> DeviceResult<*mut u8> {
-        let before = self.allocations.range(..=memory.0).next_back();
+        let before = self.allocations.range(..=memory.address()).next_back();
         before
-            .filter(|(start, allocation)| (memory.0 - *start) as usize + bytes <= allocation.bytes())
-            .map(|_| memory.0 as *mut u8)
+            .filter(|(start, allocation)| (memory.address() - *start) as usize + bytes <= allocation.bytes())
+            .map(|_| memory.address() as *mut u8)
             .ok_or_else(|| DeviceError::Fault("a copy leaves its allocation".into()))
     }
 
@@ -136,11 +137,11 @@ impl Driver for Emulator {
         let allocation = Allocation::new(bytes);
         let address = allocation.0.cast::<u8>() as u64;
         self.0.lock().allocations.insert(address, allocation);
-        Ok(DevicePtr(address))
+        Ok(DevicePtr::new(address))
     }
 
     unsafe fn free(&self, memory: DevicePtr) {
-        self.0.lock().allocations.remove(&memory.0);
+        self.0.lock().allocations.remove(&memory.address());
     }
 
     unsafe fn pin(&self, _memory: *mut u8, _bytes: usize) -> DeviceResult<()> {

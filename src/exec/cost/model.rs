@@ -1,0 +1,85 @@
+//! Weighs an operator's time on the CPU against a trip through the GPU.
+
+use super::cold_start::{record_missed_savings, time_to_start};
+use crate::exec::cpu_reason::CpuReason;
+use crate::options::GpuSortOptions;
+use crate::table::InputSize;
+
+/// Handing work to threads, and the waits between the phases.
+const GPU_PER_TRIP: f64 = 600e3;
+const GPU_PER_COLUMN: f64 = 60e3;
+/// Staging, upload and download, or else the gather on the host.
+const GPU_PER_BYTE: f64 = 0.06;
+const GPU_PER_ROW: f64 = 0.3;
+
+/// What the model needs to know of an operator.
+pub trait Workload: Sync {
+    /// The time that the stock nodes take.
+    fn cpu_time(&self, size: InputSize) -> f64;
+
+    /// The columns and keys, each of which costs some kernel launches.
+    fn columns(&self) -> usize;
+
+    /// The most rows that may be kept while the choice is open.
+    fn max_undecided_rows(&self) -> usize {
+        usize::MAX
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Gpu,
+    /// More input may tip the balance.
+    NotYet,
+    Cpu,
+}
+
+pub struct CostModel<'a> {
+    pub options: &'a GpuSortOptions,
+    pub workload: &'a dyn Workload,
+    /// Executions of different partitions have a core each, but share the GPU and its link.
+    pub side_by_side: usize,
+}
+
+impl CostModel<'_> {
+    /// `size` is what is left of `rows_read` rows after any filter.
+    pub fn verdict(&self, size: InputSize, rows_read: usize) -> Verdict {
+        let pays = || self.reaches_min_rows(rows_read) && self.savings(size) > time_to_start(self.options.device);
+        if self.options.is_forced() || pays() {
+            Verdict::Gpu
+        } else if size.rows > self.workload.max_undecided_rows() {
+            Verdict::Cpu
+        } else {
+            Verdict::NotYet
+        }
+    }
+
+    pub fn reaches_min_rows(&self, rows_read: usize) -> bool {
+        rows_read >= self.options.min_rows.unwrap_or(0)
+    }
+
+    /// Whether the GPU pays for one of many parts of an input, among which its start is shared.
+    pub fn pays_when_warm(&self, size: InputSize) -> bool {
+        self.options.is_forced() || self.savings(size) > 0.0
+    }
+
+    /// Says why the input stays on the CPU. If only the GPU's start was in the way, that counts towards starting it.
+    pub fn decline(&self, size: InputSize, rows_read: usize) -> CpuReason {
+        let (InputSize { rows, bytes, .. }, savings) = (size, self.savings(size));
+        if let Some(least) = self.options.min_rows.filter(|&least| rows_read < least) {
+            return format!("{rows_read} rows are fewer than gpu_sort.min_rows, which is {least}").into();
+        }
+        if savings <= 0.0 {
+            return format!("the CPU is faster for {rows} rows of about {bytes} bytes in all").into();
+        }
+        record_missed_savings(self.options.device, savings / self.side_by_side as f64);
+        CpuReason::ColdGpu { rows, device: self.options.device }
+    }
+
+    /// The time that a warm GPU saves, or loses if negative.
+    fn savings(&self, size: InputSize) -> f64 {
+        let fixed = GPU_PER_TRIP + GPU_PER_COLUMN * self.workload.columns() as f64;
+        let gpu = fixed + GPU_PER_ROW * size.rows as f64 + GPU_PER_BYTE * size.moved_bytes as f64;
+        self.workload.cpu_time(size) - gpu * self.side_by_side as f64
+    }
+}

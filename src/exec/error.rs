@@ -1,0 +1,66 @@
+//! The ways in which an operator's work on the GPU can end early.
+
+use datafusion::common::DataFusionError;
+
+use super::cpu_reason::CpuReason;
+use crate::device::DeviceError;
+use crate::table::TableError;
+
+pub type ExecResult<T> = Result<T, ExecError>;
+
+/// Why the GPU did not produce the output. After all but the first, the stock nodes can.
+pub enum ExecError {
+    /// The query fails wherever it runs.
+    Query(DataFusionError),
+    /// The GPU is missing, full or failing, or the input is past one of its limits.
+    Gpu(TableError),
+    /// DataFusion's memory pool has refused. The stock nodes may need less.
+    PoolExhausted(DataFusionError),
+    /// The CPU is the better choice.
+    Declined(CpuReason),
+}
+
+impl ExecError {
+    /// Whether the device ran out of room, so that fewer rows at a time may succeed.
+    pub fn is_capacity_error(&self) -> bool {
+        matches!(self, Self::Gpu(error) if error.is_capacity_error())
+    }
+
+    /// The error that a query ends with. `node` is the operator's name.
+    pub fn into_query_error(self, node: &str) -> DataFusionError {
+        match self {
+            Self::Query(error) | Self::PoolExhausted(error) => error,
+            Self::Gpu(error) if error.is_capacity_error() || matches!(error, TableError::Limit(_)) => {
+                DataFusionError::ResourcesExhausted(format!("{node}: {error}"))
+            }
+            Self::Gpu(error) => DataFusionError::Execution(format!("{node}: {error}")),
+            Self::Declined(reason) => DataFusionError::Internal(format!("{node} chose the CPU too late: {reason}")),
+        }
+    }
+}
+
+/// Carries the error of an expression through the table layer. It comes back as [`ExecError::Query`].
+pub fn caller_error(error: DataFusionError) -> TableError {
+    TableError::Caller(Box::new(error))
+}
+
+impl From<DataFusionError> for ExecError {
+    fn from(error: DataFusionError) -> Self {
+        Self::Query(error)
+    }
+}
+
+impl From<TableError> for ExecError {
+    fn from(error: TableError) -> Self {
+        match error {
+            TableError::Caller(error) => Self::Query(error.downcast().map_or_else(DataFusionError::External, |it| *it)),
+            other => Self::Gpu(other),
+        }
+    }
+}
+
+impl From<DeviceError> for ExecError {
+    fn from(error: DeviceError) -> Self {
+        Self::Gpu(error.into())
+    }
+}

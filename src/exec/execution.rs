@@ -1,0 +1,97 @@
+//! What every operator has while it produces one output partition.
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{StreamExt, TryFutureExt, stream};
+
+use super::batches::Batches;
+use super::memory::{CloseOnDrop, MemoryAccount, YieldingAccounts};
+use super::metrics::{NodeMetrics, PartitionMetrics};
+use crate::options::GpuSortOptions;
+use crate::table::{CHUNK_BYTES, OutputOptions, max_threads};
+
+/// What the executions of one node share.
+#[derive(Clone, Debug, Default)]
+pub struct NodeState {
+    pub metrics: Arc<NodeMetrics>,
+    pub backlogs: Arc<YieldingAccounts>,
+}
+
+/// One execution of one output partition.
+pub struct Execution {
+    pub node_name: &'static str,
+    pub node: NodeState,
+    pub partition: usize,
+    /// The node's output partitions, which share the cores, the memory pool and the link.
+    pub side_by_side: usize,
+    pub context: Arc<TaskContext>,
+    pub options: GpuSortOptions,
+    pub account: Arc<MemoryAccount>,
+    pub metrics: Arc<PartitionMetrics>,
+}
+
+impl Execution {
+    pub fn new(
+        node_name: &'static str,
+        node: &NodeState,
+        partition: usize,
+        side_by_side: usize,
+        context: Arc<TaskContext>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            node_name,
+            node: node.clone(),
+            partition,
+            side_by_side,
+            options: GpuSortOptions::of(context.session_config().options()),
+            account: MemoryAccount::open(&context, format!("{node_name}[{partition}]"), side_by_side),
+            metrics: Arc::new(PartitionMetrics::new(&node.metrics, partition)),
+            context,
+        })
+    }
+
+    /// The stream of the batches that `work` ends in. When it ends or is dropped, all memory returns to the pool.
+    pub fn stream(
+        &self,
+        schema: SchemaRef,
+        work: impl Future<Output = Result<Batches>> + Send + 'static,
+    ) -> SendableRecordBatchStream {
+        let metrics = Arc::clone(&self.metrics);
+        let mut running = Some((work.try_flatten_stream().boxed(), CloseOnDrop(Arc::clone(&self.account))));
+        let recorded = stream::poll_fn(move |cx| {
+            let poll = running.as_mut().map_or(None.into(), |(batches, _)| batches.poll_next_unpin(cx));
+            // A consumer may keep a finished stream for long.
+            running.take_if(|_| matches!(poll, Poll::Ready(None | Some(Err(_)))));
+            metrics.baseline.record_poll(poll)
+        });
+        make_cooperative(Box::pin(RecordBatchStreamAdapter::new(schema, recorded)))
+    }
+
+    /// The threads that a transfer may use. It takes two to overlap work with waits.
+    pub fn thread_count(&self) -> usize {
+        (max_threads() / self.side_by_side.max(1)).max(2)
+    }
+
+    /// The pinned memory that one thread has in flight. An operator that cannot spill leaves the pool to its rows.
+    pub fn transfer_bytes(&self) -> usize {
+        (self.account.share() / if self.can_spill() { 4 } else { 64 } / self.thread_count()).min(CHUNK_BYTES)
+    }
+
+    pub fn batch_rows(&self) -> usize {
+        self.context.session_config().batch_size()
+    }
+
+    pub fn output_options(&self) -> OutputOptions {
+        OutputOptions { chunk_bytes: self.transfer_bytes(), ..OutputOptions::new(self.batch_rows()) }
+    }
+
+    pub fn can_spill(&self) -> bool {
+        self.context.runtime_env().disk_manager.tmp_files_enabled()
+    }
+}

@@ -1,0 +1,49 @@
+//! Reads the partitions of an in-memory table where they lie.
+//!
+//! The stock scan first clones every column of every batch, and then makes a schema for each batch
+//! from fields that all threads share. That adds up to a tenth to a sort of few columns.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::source::{DataSource, DataSourceExec};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::stream;
+
+fn table_of(plan: &Arc<dyn ExecutionPlan>) -> Option<&MemorySourceConfig> {
+    plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+/// `None` unless `plan` is the scan of an in-memory table.
+pub fn batches_in_memory(plan: &Arc<dyn ExecutionPlan>, partition: usize) -> Option<&[RecordBatch]> {
+    table_of(plan)?.partitions().get(partition).map(Vec::as_slice)
+}
+
+/// The batches that executing `plan` would yield. `None` if it has more to do than to pick columns.
+pub fn scan(plan: &Arc<dyn ExecutionPlan>, partition: usize, batch_rows: usize) -> Option<SendableRecordBatchStream> {
+    let is_cut = |batch: &RecordBatch| batch.num_rows() > batch_rows;
+    if table_of(plan)?.fetch().is_some() || batches_in_memory(plan, partition)?.iter().any(is_cut) {
+        return None;
+    }
+    // A copy, so that this partition's batches count their references by themselves.
+    let schema = Arc::new(Schema::clone(&plan.schema()));
+    let (plan, own_schema) = (Arc::clone(plan), Arc::clone(&schema));
+    let batches = (0..).map_while(move |index| {
+        let table = table_of(&plan)?;
+        let batch = table.partitions()[partition].get(index)?;
+        Some(table.projection().as_ref().map_or_else(|| Ok(batch.clone()), |kept| project(batch, kept, &own_schema)))
+    });
+    Some(Box::pin(RecordBatchStreamAdapter::new(schema, stream::iter(batches))))
+}
+
+fn project(batch: &RecordBatch, kept: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = kept.iter().filter_map(|&index| batch.columns().get(index).cloned()).collect();
+    let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    // A batch that differs from its table's schema keeps its own, as it does in the stock scan.
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &rows).or_else(|_| batch.project(kept))?)
+}

@@ -1,0 +1,99 @@
+//! What EXPLAIN ANALYZE reports. Only standard kinds of metric, which can cross a network.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::format::{MetricCategory, MetricType};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, Metric, MetricBuilder, MetricValue, MetricsSet, SpillMetrics, Time,
+};
+use parking_lot::Mutex;
+
+use super::cpu_reason::CpuReason;
+
+/// The metrics of all partitions of one node.
+#[derive(Debug, Default)]
+pub struct NodeMetrics {
+    set: ExecutionPlanMetricsSet,
+    /// Those of the stock nodes that ran as the fallback. Their partitions may share some.
+    adopted: Mutex<Vec<Arc<Metric>>>,
+    cpu_reason: Mutex<Option<CpuReason>>,
+}
+
+impl NodeMetrics {
+    pub fn snapshot(&self) -> MetricsSet {
+        let (mut metrics, mut seen) = (self.set.clone_inner(), HashSet::new());
+        let adopted = self.adopted.lock();
+        adopted.iter().filter(|metric| seen.insert(Arc::as_ptr(metric))).for_each(|it| metrics.push(Arc::clone(it)));
+        metrics
+    }
+
+    pub fn cpu_reason(&self) -> Option<String> {
+        let reason = self.cpu_reason.lock().clone();
+        reason.map(|reason| reason.to_string())
+    }
+}
+
+/// The metrics of one partition.
+pub struct PartitionMetrics {
+    node: Arc<NodeMetrics>,
+    partition: usize,
+    pub baseline: BaselineMetrics,
+    /// Rows read so far, until the stock sort takes over.
+    pub input_rows: Count,
+    /// Input rows that the device sorted.
+    pub gpu_rows: Count,
+    /// Input rows that the stock sort took.
+    pub cpu_rows: Count,
+    pub uploaded_bytes: Count,
+    pub downloaded_bytes: Count,
+    /// The phases by the clock. The first includes waits for the input, the last for the consumer.
+    pub upload_time: Time,
+    pub sort_time: Time,
+    pub download_time: Time,
+}
+
+impl PartitionMetrics {
+    pub fn new(node: &Arc<NodeMetrics>, partition: usize) -> Self {
+        let builder = || MetricBuilder::new(&node.set);
+        let rows = |name| {
+            builder().with_type(MetricType::Summary).with_category(MetricCategory::Rows).counter(name, partition)
+        };
+        let bytes = |name| builder().with_category(MetricCategory::Bytes).counter(name, partition);
+        Self {
+            node: Arc::clone(node),
+            partition,
+            baseline: BaselineMetrics::new(&node.set, partition),
+            input_rows: builder().with_category(MetricCategory::Rows).counter("input_rows", partition),
+            gpu_rows: rows("gpu_rows"),
+            cpu_rows: rows("cpu_rows"),
+            uploaded_bytes: bytes("uploaded_bytes"),
+            downloaded_bytes: bytes("downloaded_bytes"),
+            upload_time: builder().subset_time("upload_time", partition),
+            sort_time: builder().subset_time("sort_time", partition),
+            download_time: builder().subset_time("download_time", partition),
+        }
+    }
+
+    /// Adds a counter that only some executions have.
+    pub fn counter(&self, name: &'static str) -> Count {
+        MetricBuilder::new(&self.node.set).counter(name, self.partition)
+    }
+
+    pub fn spill_metrics(&self) -> SpillMetrics {
+        SpillMetrics::new(&self.node.set, self.partition)
+    }
+
+    /// Counts the time and the spills of a stock node that has started as this node's.
+    pub fn adopt(&self, stock: &MetricsSet) {
+        use MetricValue::{ElapsedCompute, SpillCount, SpilledBytes, SpilledRows};
+        let is_work = |metric: &&Arc<Metric>| {
+            matches!(metric.value(), ElapsedCompute(_) | SpillCount(_) | SpilledBytes(_) | SpilledRows(_))
+        };
+        self.node.adopted.lock().extend(stock.iter().filter(is_work).cloned());
+    }
+
+    pub fn record_cpu_reason(&self, reason: CpuReason) {
+        *self.node.cpu_reason.lock() = Some(reason);
+    }
+}

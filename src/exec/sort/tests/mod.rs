@@ -1,0 +1,4 @@
+//! Queries on a device whose every driver call a test controls.
+
+mod allocations;
+mod faults;

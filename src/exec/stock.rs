@@ -1,0 +1,50 @@
+//! The stock nodes that an operator has replaced. It has their properties, and falls back on them.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+/// A chain of one or more nodes that each have one child, from the lowest up.
+#[derive(Clone, Debug)]
+pub struct StockNodes(Vec<Arc<dyn ExecutionPlan>>);
+
+impl StockNodes {
+    /// The first `count` nodes on the way down from `top`.
+    pub fn from_top(top: &Arc<dyn ExecutionPlan>, count: usize) -> Self {
+        let chain = std::iter::successors(Some(top), |node| node.children().first().copied());
+        let mut nodes: Vec<_> = chain.take(count.max(1)).cloned().collect();
+        nodes.reverse();
+        Self(nodes)
+    }
+
+    pub fn as_slice(&self) -> &[Arc<dyn ExecutionPlan>] {
+        &self.0
+    }
+
+    pub fn top(&self) -> &Arc<dyn ExecutionPlan> {
+        &self.0[self.0.len() - 1]
+    }
+
+    /// The output partitions, which run side by side.
+    pub fn partition_count(&self) -> usize {
+        self.top().output_partitioning().partition_count()
+    }
+
+    /// The top of the same nodes over another input.
+    pub fn over(&self, input: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        self.rebuild(input, Ok)
+    }
+
+    /// As [`Self::over`], with each node passed through `change`.
+    pub fn rebuild(
+        &self,
+        input: Arc<dyn ExecutionPlan>,
+        change: impl Fn(Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        self.0
+            .iter()
+            .try_fold(input, |child, node| change(replace_children_if_necessary(Arc::clone(node), vec![child])?))
+    }
+}

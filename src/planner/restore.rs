@@ -1,0 +1,36 @@
+//! The rule that undoes ours, for plans that are optimized a second time.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::exec::GpuSortExec;
+
+/// Puts back the stock nodes of any finished plan within a plan, such as one that a `TableProvider` has made.
+///
+/// It runs first, because DataFusion's rules find sorts by their type. They would not keep the order that
+/// one of our nodes gives a query's result, nor push a limit or a filter through it.
+#[derive(Debug)]
+pub struct RestoreStockNodes;
+
+impl PhysicalOptimizerRule for RestoreStockNodes {
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        plan.transform_down(|node| match node.downcast_ref::<GpuSortExec>() {
+            Some(sort) => Ok(Transformed::yes(Arc::clone(sort.stock_plan()))),
+            None => Ok(Transformed::no(node)),
+        })
+        .data()
+    }
+
+    fn name(&self) -> &str {
+        "GpuSortRestoreRule"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,51 @@
+//! The one line that users add.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::SessionStateBuilder;
+
+use super::restore::RestoreStockNodes;
+use super::rule::GpuSortRule;
+use crate::device::{DeviceChoice, Gpu};
+use crate::options::GpuSortOptions;
+
+/// Switches the GPU sort on for a session.
+pub trait GpuSortSessionExt: sealed::Sealed {
+    /// Registers [`GpuSortRule`], and [`GpuSortOptions`] unless the configuration has them already.
+    ///
+    /// Call it after `with_config`, which replaces the whole configuration. It does not touch the
+    /// GPU: the first sort that is worth it does, or [`warm_up`].
+    #[must_use]
+    fn with_gpu_sort(self) -> Self;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for datafusion::execution::SessionStateBuilder {}
+}
+
+impl GpuSortSessionExt for SessionStateBuilder {
+    fn with_gpu_sort(mut self) -> Self {
+        GpuSortOptions::register(self.config().get_or_insert_default().options_mut());
+        let inherited = self.physical_optimizers().iter().flat_map(|optimizer| optimizer.rules.clone()).collect();
+        let added = self.physical_optimizer_rules().clone().unwrap_or_default();
+        if [inherited, added].concat().iter().any(|rule| (rule.as_ref() as &dyn Any).is::<GpuSortRule>()) {
+            return self;
+        }
+        self.physical_optimizers().get_or_insert_default().rules.insert(0, Arc::new(RestoreStockNodes));
+        self.with_physical_optimizer_rule(Arc::new(GpuSortRule::new()))
+    }
+}
+
+/// Opens the device now, so that no query pays for it, and medium sorts use it from the first on.
+///
+/// It blocks for some tenths of a second the first time, and returns at once after that.
+///
+/// # Errors
+/// Says why there is no usable GPU. Queries still run, on the CPU.
+pub fn warm_up(device: DeviceChoice) -> Result<()> {
+    Gpu::open(device).map(drop).map_err(|error| DataFusionError::Execution(error.to_string()))
+}

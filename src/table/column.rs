@@ -1,0 +1,66 @@
+//! Flat columns as they lie on the device.
+
+use arrow::datatypes::DataType;
+
+use crate::device::{DeviceBuffer, DevicePtr};
+
+/// Bytes of a string on the device (`String` in `kernels/primitives/values.cuh`), and of an Arrow view.
+pub const STRING_BYTES: usize = 16;
+/// Strings up to this length are held within those bytes.
+pub const INLINE_BYTES: usize = 12;
+
+/// How Arrow delimits the strings of an array. The number is the bytes that this takes a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Headers {
+    Offsets32 = 4,
+    Offsets64 = 8,
+    Views = 16,
+}
+
+/// The physical form of a flat Arrow type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Bits,
+    /// So many bytes a row. With 0, the column is only its validity.
+    Fixed(usize),
+    Strings(Headers),
+}
+
+impl Storage {
+    pub fn of(data_type: &DataType) -> Option<Self> {
+        use DataType::*;
+        Some(match data_type {
+            Null => Self::Fixed(0),
+            Struct(fields) if fields.is_empty() => Self::Fixed(0),
+            Boolean => Self::Bits,
+            FixedSizeBinary(width) => Self::Fixed(usize::try_from(*width).ok()?),
+            Utf8 | Binary => Self::Strings(Headers::Offsets32),
+            LargeUtf8 | LargeBinary => Self::Strings(Headers::Offsets64),
+            Utf8View | BinaryView => Self::Strings(Headers::Views),
+            other => Self::Fixed(other.primitive_width()?),
+        })
+    }
+}
+
+/// Bytes of a bitmap that kernels read and write in 32-bit words.
+pub fn bitmap_bytes(rows: usize) -> usize {
+    rows.div_ceil(32) * 4
+}
+
+/// All rows of one flat column.
+pub struct DeviceColumn {
+    pub data_type: DataType,
+    pub storage: Storage,
+    pub values: DeviceBuffer,
+    /// Absent if no row is null.
+    pub validity: Option<DeviceBuffer>,
+    /// No string is longer than this.
+    pub longest: usize,
+}
+
+impl DeviceColumn {
+    pub fn validity_ptr(&self) -> DevicePtr {
+        (&self.validity).into()
+    }
+}

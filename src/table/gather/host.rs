@@ -1,0 +1,109 @@
+//! Gathers the columns that stay on the host, by the indices that the device has ordered.
+
+use std::collections::HashMap;
+
+use arrow::array::{Array, ArrayData, ArrayRef, make_array};
+use arrow::compute::interleave;
+use arrow::datatypes::{BinaryViewType, DataType, StringViewType};
+use arrow::error::ArrowError;
+use foldhash::fast::RandomState;
+
+use super::views::{ViewBuffers, compact_views, interleave_views};
+use crate::table::column::{Headers, Storage};
+use crate::table::device_table::HostColumn;
+use crate::table::key::contains_type;
+use crate::table::size::HOST_ROW_BYTES;
+
+/// How one host column is gathered.
+pub struct HostGather {
+    pub views: ViewBuffers,
+    /// The memory that an output row takes, on average.
+    pub bytes_per_row: usize,
+}
+
+impl HostGather {
+    /// For `output_rows` of the column's `rows`.
+    pub fn plan(HostColumn { size, .. }: &HostColumn, rows: usize, output_rows: usize) -> Self {
+        // A few rows that survive a limit must not keep all of the input's buffers alive.
+        let viewed_per_row = size.viewed.div_ceil(rows);
+        let is_worth_a_copy = !size.is_better_on_host() || viewed_per_row * output_rows <= size.view_buffers / 2;
+        let (views, copied) =
+            if is_worth_a_copy { (ViewBuffers::Compact, viewed_per_row) } else { (ViewBuffers::Share, 0) };
+        Self { views, bytes_per_row: (size.copied / rows + copied).max(HOST_ROW_BYTES) }
+    }
+}
+
+/// Rows of a list of arrays. It names only the arrays that it uses, because `interleave` does work
+/// for each array that it is given.
+pub struct HostRows {
+    used: Vec<usize>,
+    /// An index into `used`, and a row of that array.
+    indices: Vec<(usize, usize)>,
+}
+
+impl HostRows {
+    /// `rows` count through all arrays, which start at `starts`.
+    pub fn locate(starts: &[usize], rows: &[u32]) -> Self {
+        let (mut used, mut slots) = (Vec::new(), HashMap::<_, _, RandomState>::default());
+        let indices = rows.iter().map(|&row| {
+            let array = starts.partition_point(|&start| start <= row as usize) - 1;
+            let slot = *slots.entry(array).or_insert_with(|| {
+                used.push(array);
+                used.len() - 1
+            });
+            (slot, row as usize - starts[array])
+        });
+        let indices = indices.collect();
+        Self { used, indices }
+    }
+
+    pub fn gather(&self, arrays: &[ArrayRef], views: ViewBuffers) -> Result<ArrayRef, ArrowError> {
+        let used: Vec<&dyn Array> = self.used.iter().map(|&array| arrays[array].as_ref()).collect();
+        let gathered = match (&self.indices[..], arrays[0].data_type()) {
+            ([], _) => arrays[0].slice(0, 0),
+            (indices, DataType::Utf8View) => interleave_views::<StringViewType>(&used, indices),
+            (indices, DataType::BinaryView) => interleave_views::<BinaryViewType>(&used, indices),
+            // One row cannot be halved any further, and a slice of it cannot overflow.
+            (&[(array, row)], data_type) if has_dictionary(data_type) => used[array].slice(row, 1),
+            _ if dictionaries_overflow(&used) => return Err(ArrowError::DictionaryKeyOverflowError),
+            (indices, _) => interleave(&used, indices)?,
+        };
+        Ok(match views {
+            ViewBuffers::Share => gathered,
+            ViewBuffers::Compact => compact_views(&gathered.to_data()).map_or(gathered, make_array),
+        })
+    }
+}
+
+/// `interleave` merges equal values only in some dictionaries. It joins the others end to end, and
+/// panics if their keys cannot number the result.
+fn dictionaries_overflow(arrays: &[&dyn Array]) -> bool {
+    fn overflow(arrays: &[&ArrayData], can_merge: bool) -> bool {
+        use DataType::*;
+        let children = |index: usize| arrays.iter().map(|data| &data.child_data()[index]).collect::<Vec<_>>();
+        match arrays[0].data_type() {
+            Dictionary(_, values) if can_merge && (values.is_primitive() || has_offsets(values)) => false,
+            Dictionary(keys, _) => {
+                let bits = 8 * keys.primitive_width().unwrap_or(0) - usize::from(keys.is_signed_integer());
+                let values = children(0);
+                values.iter().map(|data| data.len() as u128).sum::<u128>() >> bits > 0 || overflow(&values, false)
+            }
+            parent => {
+                let can_merge = can_merge && !matches!(parent, ListView(_) | LargeListView(_) | Union(..));
+                (0..arrays[0].child_data().len()).any(|index| overflow(&children(index), can_merge))
+            }
+        }
+    }
+    has_dictionary(arrays[0].data_type()) && {
+        let data: Vec<_> = arrays.iter().map(|array| array.to_data()).collect();
+        overflow(&data.iter().collect::<Vec<_>>(), true)
+    }
+}
+
+fn has_dictionary(data_type: &DataType) -> bool {
+    contains_type(data_type, &|part| matches!(part, DataType::Dictionary(..)))
+}
+
+fn has_offsets(data_type: &DataType) -> bool {
+    matches!(Storage::of(data_type), Some(Storage::Strings(Headers::Offsets32 | Headers::Offsets64)))
+}
