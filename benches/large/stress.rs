@@ -16,8 +16,8 @@ use rand::prelude::*;
 use tokio::time::{sleep, timeout};
 
 use crate::Result;
-use crate::support::resident::process_bytes;
 use crate::source::Setup;
+use crate::support::resident::process_bytes;
 use crate::support::table::Table;
 
 const CLIENTS: u64 = 32;

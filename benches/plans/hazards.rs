@@ -37,7 +37,11 @@ const SHAPES: [(&str, Source, &str); 12] = [
         Source::Lineitem,
         "SELECT l_orderkey FROM t ORDER BY l_shipmode || l_returnflag, l_extendedprice * (1 - l_discount), l_orderkey",
     ),
-    ("10 KB values, Utf8", Source::Generated(200_000, |ids| Arc::new(StringArray::from_iter_values(text(ids, 10_000)))), BY_KEY),
+    (
+        "10 KB values, Utf8",
+        Source::Generated(200_000, |ids| Arc::new(StringArray::from_iter_values(text(ids, 10_000)))),
+        BY_KEY,
+    ),
     ("10 KB values, views", Source::Generated(200_000, |ids| views(ids, 10_000)), BY_KEY),
     ("300 B values, views", Source::Generated(4_000_000, |ids| views(ids, 300)), BY_KEY),
     (
@@ -69,7 +73,12 @@ fn views(ids: &[i64], bytes: usize) -> ArrayRef {
 
 fn vectors(ids: &[i64]) -> ArrayRef {
     let floats = Float32Array::from_iter_values((0..ids.len() * 768).map(|index| index as f32));
-    Arc::new(FixedSizeListArray::new(Arc::new(Field::new_list_field(DataType::Float32, false)), 768, Arc::new(floats), None))
+    Arc::new(FixedSizeListArray::new(
+        Arc::new(Field::new_list_field(DataType::Float32, false)),
+        768,
+        Arc::new(floats),
+        None,
+    ))
 }
 
 fn lists(ids: &[i64]) -> ArrayRef {
@@ -81,7 +90,11 @@ fn generate(rows: usize, column: fn(&[i64]) -> ArrayRef) -> Result<Table> {
         let ids: Vec<i64> = (batch * BATCH_ROWS..rows.min((batch + 1) * BATCH_ROWS)).map(|row| row as i64).collect();
         let keys = Int64Array::from_iter_values(ids.iter().map(|id| id.wrapping_mul(0x1e37_79b9_7f4a_7c15)));
         let values = column(&ids);
-        RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(ids)) as _), ("k", Arc::new(keys) as _), ("v", values)])
+        RecordBatch::try_from_iter([
+            ("id", Arc::new(Int64Array::from(ids)) as _),
+            ("k", Arc::new(keys) as _),
+            ("v", values),
+        ])
     });
     Ok(Table::of_batches("t", batches.into_iter().collect::<std::result::Result<_, _>>()?))
 }
@@ -107,7 +120,10 @@ pub async fn compare(repeats: NonZero<usize>) -> Result<()> {
         }
         let [stock_mb, plugin_mb] = [stock.1, plugin.1].map(|bytes| bytes as f64 / 1e6);
         let (time, memory) = (plugin.0 / stock.0, plugin_mb / stock_mb);
-        println!("{name:27} {:9.1} {:10.1} {time:7.2} {stock_mb:9.0} {plugin_mb:10.0} {memory:7.2} {:10}", stock.0, plugin.0, plugin.2);
+        println!(
+            "{name:27} {:9.1} {:10.1} {time:7.2} {stock_mb:9.0} {plugin_mb:10.0} {memory:7.2} {:10}",
+            stock.0, plugin.0, plugin.2
+        );
     }
     println!("targets: at most 1.05 times stock's time, and 2 times its memory");
     Ok(())

@@ -114,7 +114,10 @@ impl Table {
     /// Writes the rows in their order, which for `lineitem` is that of `l_orderkey`.
     pub async fn write_parquet(&self, file: &Path) -> Result<()> {
         let session = SessionContext::new();
-        session.register_table("t", Arc::new(MemTable::try_new(Arc::clone(&self.schema), vec![self.batches().cloned().collect()])?))?;
+        session.register_table(
+            "t",
+            Arc::new(MemTable::try_new(Arc::clone(&self.schema), vec![self.batches().cloned().collect()])?),
+        )?;
         session.sql(&format!("COPY t TO {}", sql_string(file))).await?.collect().await.map(drop)
     }
 

@@ -80,14 +80,16 @@ impl<Args> KeyedKernel<Args> {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Words {
-    pairs: RawPairs,
+    words: DevicePtr,
+    rows: DevicePtr,
     bytes: u32,
     key_bits: u32,
 }
 
 impl Words {
     pub(super) fn of(pairs: &Pairs) -> Self {
-        Self { pairs: pairs.input(), bytes: pairs.key_bytes() as u32, key_bits: pairs.bits }
+        let RawPairs { keys: words, values: rows } = pairs.input();
+        Self { words, rows, bytes: pairs.key_bytes() as u32, key_bits: pairs.bits }
     }
 
     pub(super) fn with_key_bits(self, key_bits: u32) -> Self {

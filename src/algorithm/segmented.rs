@@ -15,8 +15,8 @@ type TiledSegment = [u32; 3];
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct SegmentCounts {
-    tiles: u32,
-    tiled: u32,
+    /// Segments in the high half, and their tiles in the low half.
+    tiled: u64,
     in_class: [u32; SIZE_CLASSES],
     bad_offsets: u32,
 }
@@ -82,8 +82,11 @@ impl SegmentLists {
         }
         if counts.tiled > 0 {
             let mut spare = spare.map_or_else(|| pairs.spare(stream), Ok)?;
-            let segments =
-                TiledSegments { list: self.raw.tiled, count: counts.tiled as usize, tiles: counts.tiles as usize };
+            let segments = TiledSegments {
+                list: self.raw.tiled,
+                count: (counts.tiled >> 32) as usize,
+                tiles: counts.tiled as u32 as usize,
+            };
             radix_sort_segments(stream, pairs, &mut spare, segments, low_bits)?;
         }
         Ok(counts.bad_offsets == 0)

@@ -20,10 +20,9 @@
 
 mod bindings;
 mod calls;
+mod error;
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
-
-use std::fmt;
 
 /// The version of cudarc whose types these functions take.
 pub use cudarc;
@@ -33,33 +32,8 @@ pub use cust;
 
 pub use self::bindings::{DeviceSlice, DeviceSliceMut, DeviceStream, SortKey};
 use self::calls::Call;
+pub use self::error::Error;
 pub use crate::algorithm::Algorithm;
-use crate::device::DeviceError;
-
-/// Why a call failed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Error {
-    /// An argument is wrong, and the device is unharmed. Holds what is wrong.
-    InvalidArgument(String),
-    /// The device is unsupported, full or failing. The buffers that the call writes may hold anything.
-    Device(String),
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::InvalidArgument(message) | Self::Device(message)) = self;
-        f.write_str(message)
-    }
-}
-
-impl std::error::Error for Error {}
-
-impl From<DeviceError> for Error {
-    fn from(error: DeviceError) -> Self {
-        Self::Device(error.to_string())
-    }
-}
 
 /// Sorts `keys` in ascending order, and moves each of `values` with its key. Equal keys keep their order.
 ///

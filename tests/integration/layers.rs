@@ -48,10 +48,12 @@ impl Sources {
     /// The absolute paths that a module names, in `use` statements and elsewhere.
     fn paths_in(&self, module: &Module) -> Vec<Module> {
         let code = &self.0[module];
-        let statements = code.split("use ").skip(1).filter_map(|rest| rest.split_once(';'));
+        let statements = code.split(';').filter_map(|statement| {
+            let (before, tree) = statement.split_once("use ")?;
+            (!before.ends_with(char::is_alphanumeric) && !tree.contains(['"', '('])).then_some(tree)
+        });
         let words = code.split(|character: char| !(character.is_alphanumeric() || "_:".contains(character)));
-        let paths =
-            statements.flat_map(|(tree, _)| expand(tree)).chain(words.filter(|it| !it.ends_with(':')).map(Into::into));
+        let paths = statements.flat_map(expand).chain(words.filter(|it| !it.ends_with(':')).map(Into::into));
         let absolute = |path: String| {
             let (first, rest) = path.split_once("::")?;
             let start = match first {

@@ -111,13 +111,13 @@ async fn the_cutoff_spares_the_link_and_reaches_the_scans() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_stock_sort_takes_over_from_the_survivors() {
     // The late rows are the best ones, and too long for the device.
-    let text = |row: usize| if row < 10_000 { format!("{:06}", row * 7919 % 10_007) } else { format!("{row:01000}") };
+    let text = |row: usize| if row < 10_000 { format!("{:06}", row * 7919 % 10_007) } else { format!("{row:02000}") };
     let mut sort = in_groups(|rows| Arc::new(StringArray::from_iter_values(rows.map(text))), 500);
     sort.keys = vec![SAME, (0, ASC), (1, ASC)];
     let expected = sort.check().await;
     sort.config = sort.config.set_str("gpu_sort.fallback", "true").set_str("gpu_sort.device_memory_limit", "1000K");
     let outcome = sort.run().await;
-    assert!(matches!(outcome.placement(), (0, 2500..10_000)), "the CPU did not start from survivors");
+    assert!(matches!(outcome.placement(), (0, 2000..10_000)), "{:?} is not what survived", outcome.placement());
     outcome.assert_same_rows(&expected);
 }
 

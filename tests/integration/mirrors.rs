@@ -18,6 +18,8 @@ fn mirrors(source: &str) -> impl Iterator<Item = (&str, Vec<(&str, &str)>)> {
         let fields =
             body.lines().filter(|line| !line.trim().starts_with("//")).filter_map(|line| line.split_once(": "));
         let fields = fields.map(|(name, kind)| (name.rsplit(' ').next().unwrap(), kind.trim_end_matches(',')));
+        // The kernels' name is a keyword in Rust.
+        let fields = fields.map(|(name, kind)| (if name == "input" { "in" } else { name }, kind));
         (head.rsplit(' ').next().unwrap(), fields.collect())
     })
 }

@@ -91,7 +91,7 @@ fn no_format_loses_rows_unless_the_user_asks() {
         }
     }
     // The result is larger than the pool.
-    let streamed = printed(folder.path(), &["-m", "1m", "--format", "csv", "-c", "FROM range(500000)"]);
+    let streamed = printed(folder.path(), &["-m", "1m", "--format", "csv", "-c", "SELECT * FROM range(500000)"]);
     assert_eq!(streamed.lines().count(), 500_001);
 }
 
@@ -149,7 +149,7 @@ fn a_missing_gpu_is_reported_without_any_log_setting() {
     let settings = "SET gpu_sort.min_rows = 0; SET gpu_sort.device = 999";
     let output = shell(folder.path())
         .env_remove("RUST_LOG")
-        .args(["-c", settings, "FROM range(9) ORDER BY -value"])
+        .args(["-c", settings, "SELECT * FROM range(9) ORDER BY -value"])
         .output()
         .unwrap();
     assert!(output.status.success() && text(&output.stderr).contains("no usable GPU"), "{}", text(&output.stderr));
@@ -169,7 +169,10 @@ fn a_failure_over_a_csv_file_says_how_it_was_read_and_the_advice_works() {
         let help = help_for(&"s,n\nb,2\na,1\n".replace(',', &delimiter.to_string()));
         assert!(help.contains(&format!("{:?} Utf8", format!("s{delimiter}n"))) && help.contains(in_sql), "{help}");
         let advice = help.lines().last().unwrap().replace("';'", in_sql);
-        assert_eq!(printed(folder.path(), &["--format", "csv", "-c", &advice, "FROM t ORDER BY 2"]), "s,n\na,1\nb,2\n");
+        assert_eq!(
+            printed(folder.path(), &["--format", "csv", "-c", &advice, "SELECT * FROM t ORDER BY 2"]),
+            "s,n\na,1\nb,2\n"
+        );
     }
 }
 
@@ -233,6 +236,7 @@ fn on_a_terminal_a_long_sort_shows_progress_and_ctrl_c_keeps_the_shell() {
     wait_for("^C");
     writeln!(keyboard, "SELECT 6 * 7 AS answer;").unwrap();
     wait_for("| 42");
+    // This has no columns.
     writeln!(keyboard, "FROM range(100);").unwrap();
     wait_for("First 40 displayed");
     writeln!(keyboard, "\\q").unwrap();

@@ -8,7 +8,7 @@ use datafusion::common::config::ExtensionOptions;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
 use datafusion::object_store::ObjectStore;
-use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::prelude::{DataFrame, SessionContext, lit};
 use datafusion_cli::cli_context::CliSessionContext;
 use datafusion_gpu_sort::GpuSortOptions;
 use parking_lot::Mutex;
@@ -33,7 +33,12 @@ impl<'a> Interception<'a> {
 impl CliSessionContext for Interception<'_> {
     async fn execute_logical_plan(&self, plan: LogicalPlan) -> Result<DataFrame> {
         let frame = self.session.execute_logical_plan(reset_as_set(plan)).await?;
-        let Some(result) = &self.result else { return Ok(frame) };
+        let Some(result) = &self.result else {
+            // The library panics when it cuts a table without columns short, such as that of `FROM t`.
+            let is_blank =
+                frame.schema().fields().is_empty() && !matches!(frame.logical_plan(), LogicalPlan::EmptyRelation(_));
+            return if is_blank { frame.select([lit("").alias("")]) } else { Ok(frame) };
+        };
         *result.lock() = Some(frame);
         self.session.read_empty()?.limit(0, Some(0))
     }
