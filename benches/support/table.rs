@@ -118,7 +118,12 @@ impl Table {
             "t",
             Arc::new(MemTable::try_new(Arc::clone(&self.schema), vec![self.batches().cloned().collect()])?),
         )?;
-        session.sql(&format!("COPY t TO {}", sql_string(file))).await?.collect().await.map(drop)
+        session
+            .sql(&format!("COPY t TO {} OPTIONS ('format.max_row_group_size' 131072)", sql_string(file)))
+            .await?
+            .collect()
+            .await
+            .map(drop)
     }
 
     pub fn provider(&self) -> Result<MemTable> {

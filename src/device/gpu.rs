@@ -15,11 +15,13 @@ use super::regions::{DeviceRegions, PageableRegions, PinnedRegions};
 
 // The pools keep a little spare memory for good, because growing one takes longer than a small sort.
 /// Regions are large enough that a 10 GB upload makes few driver calls, and small enough for a 4 GB card.
-const DEVICE_POOL: Policy = Policy { min_region: 64 << 20, max_spare: usize::MAX, min_spare: 64 << 20 };
-/// A region holds two output chunks, and takes a thread about 5 ms to fault in and pin.
-const PINNED_POOL: Policy = Policy { min_region: 16 << 20, max_spare: usize::MAX, min_spare: 32 << 20 };
+const DEVICE_POOL: Policy =
+    Policy { region: 64 << 20, max_blocks: usize::MAX, max_spare: usize::MAX, min_spare: 64 << 20 };
+/// A region holds two output chunks, and takes a thread about 5 ms to fault in and pin. Threads grow
+/// the pool side by side, so small blocks get small regions.
+const PINNED_POOL: Policy = Policy { region: 16 << 20, max_blocks: 2, max_spare: usize::MAX, min_spare: 32 << 20 };
 /// This pool has no cap, so it keeps only a fixed amount for the next sort.
-const PAGEABLE_POOL: Policy = Policy { min_region: 16 << 20, max_spare: 2 << 30, min_spare: 0 };
+const PAGEABLE_POOL: Policy = Policy { region: 16 << 20, max_blocks: 2, max_spare: 2 << 30, min_spare: 0 };
 
 /// Memory goes back to the driver when it has been idle for one to two of these.
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
@@ -135,7 +137,7 @@ impl Gpu {
     pub(super) fn new(driver: &'static dyn Driver, default_cap: usize) -> Self {
         let cap = Cap::device(default_cap);
         // Under a small cap the regions are small, so that releasing some makes room for a large block.
-        let pooled = Policy { min_region: DEVICE_POOL.min_region.min(cap.blocks.limit().bytes / 32), ..DEVICE_POOL };
+        let pooled = Policy { region: DEVICE_POOL.region.min(cap.blocks.limit().bytes / 32), ..DEVICE_POOL };
         let policy = if driver.checks_bounds() { Policy::NO_POOLING } else { pooled };
         Self {
             driver,

@@ -32,8 +32,10 @@ pub trait RegionSource: Send + Sync {
 /// How a pool grows and shrinks.
 #[derive(Clone, Copy)]
 pub struct Policy {
-    /// The smallest region. With 0, each block has a region of its exact size.
-    pub min_region: usize,
+    /// The usual size of a region. With 0, each block has a region of its exact size.
+    pub region: usize,
+    /// A region is smaller where it would otherwise hold more than this many of the block that it is made for.
+    pub max_blocks: usize,
     /// While more bytes than this are free, empty regions are released at once.
     pub max_spare: usize,
     /// The free bytes that a sweep leaves.
@@ -41,7 +43,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub const NO_POOLING: Self = Self { min_region: 0, max_spare: 0, min_spare: 0 };
+    pub const NO_POOLING: Self = Self { region: 0, max_blocks: 1, max_spare: 0, min_spare: 0 };
 }
 
 pub struct Pool {
@@ -67,7 +69,7 @@ impl Pool {
     }
 
     pub fn allocate(self: &Arc<Self>, bytes: usize, budget: &Arc<Budget>, tenure: Tenure) -> DeviceResult<Block> {
-        let alignment = if self.policy.min_region == 0 { ALIGNMENT } else { BLOCK_ALIGNMENT };
+        let alignment = if self.policy.region == 0 { ALIGNMENT } else { BLOCK_ALIGNMENT };
         let bytes = bytes.max(1).next_multiple_of(alignment);
         let reservation = budget.try_reserve(bytes, tenure)?;
         let reused = self.free.lock().take(bytes);
@@ -77,9 +79,9 @@ impl Pool {
 
     /// Returns a block at the start of a new region.
     fn grow(&self, bytes: usize) -> DeviceResult<u64> {
-        let preferred = match self.policy.min_region {
+        let preferred = match self.policy.region {
             0 => bytes,
-            least => bytes.max(least).next_multiple_of(PAGE_BYTES),
+            usual => usual.min(bytes.saturating_mul(self.policy.max_blocks)).max(bytes).next_multiple_of(PAGE_BYTES),
         };
         match self.add_region(preferred, bytes) {
             Err(DeviceError::OutOfMemory(_)) => {
@@ -184,7 +186,7 @@ mod tests {
     fn pool(cap: Cap) -> Arc<Pool> {
         Pool::new(
             Adjacent(REGION.into()),
-            Policy { min_region: REGION, max_spare: 20 * REGION, min_spare: REGION },
+            Policy { region: REGION, max_blocks: usize::MAX, max_spare: 20 * REGION, min_spare: REGION },
             cap,
         )
     }

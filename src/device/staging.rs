@@ -30,6 +30,10 @@ impl Slab {
     }
 }
 
+fn slab_bytes(upload_bytes: usize) -> usize {
+    (upload_bytes / 2).clamp(MIN_SLAB_BYTES, MAX_SLAB_BYTES) / MIN_SLAB_BYTES * MIN_SLAB_BYTES
+}
+
 /// The two slabs through which one thread uploads.
 pub struct Stager {
     /// Invariant: no copy reads this slab.
@@ -40,8 +44,13 @@ pub struct Stager {
 impl Stager {
     /// For uploads of about `bytes` each. It pins no more than that, or than 2 MiB.
     pub fn new(workspace: &Arc<Workspace>, bytes: usize) -> DeviceResult<Self> {
-        let slab_bytes = (bytes / 2).clamp(MIN_SLAB_BYTES, MAX_SLAB_BYTES) / MIN_SLAB_BYTES * MIN_SLAB_BYTES;
+        let slab_bytes = slab_bytes(bytes);
         Ok(Self { filling: Slab::new(workspace, slab_bytes)?, copying: Slab::new(workspace, slab_bytes)? })
+    }
+
+    /// Whether a new stager for uploads of `bytes` would be at most half as large again.
+    pub fn suits(&self, bytes: usize) -> bool {
+        2 * slab_bytes(bytes) <= 3 * self.filling.memory.len()
     }
 
     /// Fills `target` from its start.

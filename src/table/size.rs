@@ -23,6 +23,8 @@ const AFFORDABLE_COPY_BYTES: usize = 32;
 
 /// A row of a host column counts for at least this many bytes, which stand for the work of finding it.
 pub const HOST_ROW_BYTES: usize = 64;
+/// What a key counts for that has not been computed yet.
+const COMPUTED_KEY_BYTES: usize = 8;
 /// What a round of the sort keeps on the device for each row. Later rounds may need half as much again.
 const ROUND_BYTES_PER_ROW: usize = 28;
 
@@ -34,8 +36,10 @@ pub struct InputSize {
     pub bytes: usize,
     /// What a sort on the CPU copies. It never copies the values behind views.
     pub copied_bytes: usize,
-    /// What a sort on the device uploads, or gathers on the host.
-    pub moved_bytes: usize,
+    /// What a sort on the device uploads.
+    pub uploaded_bytes: usize,
+    /// What it gathers on the host instead.
+    pub host_bytes: usize,
 }
 
 impl InputSize {
@@ -51,9 +55,14 @@ impl InputSize {
 
     /// The size of a `share` of the same rows.
     pub fn scaled(self, share: f64) -> Self {
-        let [rows, bytes, copied_bytes, moved_bytes] =
-            [self.rows, self.bytes, self.copied_bytes, self.moved_bytes].map(|amount| (amount as f64 * share) as usize);
-        Self { rows, bytes, copied_bytes, moved_bytes }
+        let scale = |amount: usize| (amount as f64 * share) as usize;
+        Self {
+            rows: scale(self.rows),
+            bytes: scale(self.bytes),
+            copied_bytes: scale(self.copied_bytes),
+            uploaded_bytes: scale(self.uploaded_bytes),
+            host_bytes: scale(self.host_bytes),
+        }
     }
 }
 
@@ -62,7 +71,8 @@ impl AddAssign for InputSize {
         self.rows += other.rows;
         self.bytes += other.bytes;
         self.copied_bytes += other.copied_bytes;
-        self.moved_bytes += other.moved_bytes;
+        self.uploaded_bytes += other.uploaded_bytes;
+        self.host_bytes += other.host_bytes;
     }
 }
 
@@ -77,7 +87,11 @@ struct ColumnRole {
 
 /// Measures the consecutive batches of one source.
 #[derive(Clone)]
-pub struct SizeEstimator(Vec<ColumnRole>);
+pub struct SizeEstimator {
+    roles: Vec<ColumnRole>,
+    /// The columns of keys, some of which may be computed only later.
+    key_columns: Vec<usize>,
+}
 
 impl SizeEstimator {
     /// The arguments are those of [`TableBuilder::new`](super::TableBuilder::new).
@@ -88,24 +102,26 @@ impl SizeEstimator {
             is_always_on_host: !is_device_payload(field.data_type()),
             last_dictionary: 0,
         });
-        Self(roles.collect())
+        Self { roles: roles.collect(), key_columns: keys.iter().map(|key| key.column).collect() }
     }
 
     /// Columns after those of the payload count as keys.
     pub fn measure(&mut self, columns: &[ArrayRef], rows: usize) -> InputSize {
-        self.0.resize(columns.len().max(self.0.len()), ColumnRole { is_key: true, ..ColumnRole::default() });
-        let mut total = InputSize { rows, ..InputSize::default() };
-        for (column, role) in columns.iter().zip(&mut self.0) {
+        self.roles.resize(columns.len().max(self.roles.len()), ColumnRole { is_key: true, ..ColumnRole::default() });
+        let computed_keys = self.key_columns.iter().filter(|&&column| column >= columns.len()).count();
+        let mut total =
+            InputSize { rows, uploaded_bytes: computed_keys * rows * COMPUTED_KEY_BYTES, ..InputSize::default() };
+        for (column, role) in columns.iter().zip(&mut self.roles) {
             let size = ArraySize::of(column);
             let stays_on_host = role.is_always_on_host || size.is_better_on_host();
             total.bytes += size.bytes();
             total.copied_bytes += size.copied;
             if role.is_key || (role.is_payload && !stays_on_host) {
                 let is_new = mem::replace(&mut role.last_dictionary, size.dictionary_id) != size.dictionary_id;
-                total.moved_bytes += size.bytes() + if is_new { size.dictionary } else { 0 };
+                total.uploaded_bytes += size.bytes() + if is_new { size.dictionary } else { 0 };
             }
             if role.is_payload && stays_on_host {
-                total.moved_bytes += size.copied.max(rows * HOST_ROW_BYTES);
+                total.host_bytes += size.copied.max(rows * HOST_ROW_BYTES);
             }
         }
         InputSize { bytes: total.bytes.max(rows), ..total }

@@ -79,7 +79,8 @@ impl CostModel<'_> {
     /// The time that a warm GPU saves, or loses if negative.
     fn savings(&self, size: InputSize) -> f64 {
         let fixed = GPU_PER_TRIP + GPU_PER_COLUMN * self.workload.columns() as f64;
-        let gpu = fixed + GPU_PER_ROW * size.rows as f64 + GPU_PER_BYTE * size.moved_bytes as f64;
+        let gpu =
+            fixed + GPU_PER_ROW * size.rows as f64 + GPU_PER_BYTE * (size.uploaded_bytes + size.host_bytes) as f64;
         self.workload.cpu_time(size) - gpu * self.side_by_side as f64
     }
 }

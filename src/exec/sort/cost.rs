@@ -94,7 +94,7 @@ mod tests {
 
     fn flat(rows: usize, row_bytes: usize) -> InputSize {
         let bytes = rows * row_bytes;
-        InputSize { rows, bytes, copied_bytes: bytes, moved_bytes: bytes }
+        InputSize { rows, bytes, copied_bytes: bytes, uploaded_bytes: bytes, host_bytes: 0 }
     }
 
     #[test]

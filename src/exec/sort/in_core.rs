@@ -106,7 +106,8 @@ async fn upload(
     let mut upload = Upload::new(builder, gpu.threads.clone(), gpu.transfer_bytes(), with_keys);
 
     let feed = async {
-        let mut push = |group: &Group| upload.push(group.position(), Arc::clone(&group.batches), group.size.bytes);
+        let mut push =
+            |group: &Group| upload.push(group.position(), Arc::clone(&group.batches), group.size.uploaded_bytes);
         buffered.groups.iter().try_for_each(&mut push)?;
         while let Some(group) = input.next().await? {
             let pushed = push(&group);

@@ -14,6 +14,9 @@ const MAX_BATCH_STRING_BYTES: u64 = 128 << 20;
 /// their padding two fit in a pinned region.
 pub const CHUNK_BYTES: usize = (8 << 20) - (64 << 10);
 
+/// One thread gathers a chunk's host columns, so even a small output is cut into this many, if it has the batches.
+const MIN_HOST_CHUNKS: usize = 32;
+
 /// The form in which rows are wanted.
 #[derive(Clone, Copy)]
 pub struct OutputOptions {
@@ -55,7 +58,9 @@ impl Batching {
             batching.measure_strings(stream, columns)?;
         }
         let bits_per_row = columns.values().map(OutputColumn::bits_per_row).sum::<usize>() + 8 * host_bytes_per_row;
-        batching.group(bits_per_row.max(8), options.chunk_bytes);
+        let for_all_threads =
+            if host_bytes_per_row > 0 { rows * bits_per_row / 8 / MIN_HOST_CHUNKS } else { usize::MAX };
+        batching.group(bits_per_row.max(8), options.chunk_bytes.min(for_all_threads));
         Ok(batching)
     }
 

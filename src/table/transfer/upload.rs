@@ -22,9 +22,19 @@ use crate::table::part::RowQueue;
 /// it over, and little enough that all threads end together.
 pub const UPLOAD_BYTES: usize = 4 << 20;
 
+/// A small upload pins less than it may, but no less than this, since its size is only an estimate.
+const MIN_PINNED_BYTES: usize = 256 << 10;
+
+/// What one thread stages in one go.
+struct Task {
+    position: Position,
+    batches: Arc<[RecordBatch]>,
+    bytes: usize,
+}
+
 #[derive(Default)]
 struct Queue {
-    waiting: VecDeque<(Position, Arc<[RecordBatch]>)>,
+    waiting: VecDeque<Task>,
     workers: usize,
     /// Left by workers that found the queue empty. No copy of theirs is in flight.
     stagers: Vec<Stager>,
@@ -60,15 +70,16 @@ impl Upload {
         Self { shared: Arc::new(shared), threads, workers: FuturesUnordered::new() }
     }
 
-    /// Queues consecutive batches of about `bytes`. It fails if a worker has.
+    /// Queues consecutive batches of which about `bytes` go up. It fails if a worker has.
     pub fn push(&mut self, mut position: Position, batches: Arc<[RecordBatch]>, bytes: usize) -> TableResult<()> {
         if bytes <= 2 * UPLOAD_BYTES {
-            self.enqueue(position, batches);
+            self.enqueue(Task { position, batches, bytes });
         } else {
             // All threads share the work on a huge batch.
             for piece in batches.iter().cloned().collect::<RowQueue>().into_pieces(bytes / UPLOAD_BYTES) {
                 let next = Position { row: position.row + piece.len(), ..position };
-                self.enqueue(mem::replace(&mut position, next), piece.into_batches().collect());
+                let position = mem::replace(&mut position, next);
+                self.enqueue(Task { position, batches: piece.into_batches().collect(), bytes: UPLOAD_BYTES });
             }
         }
         while let Some(Some(finished)) = self.workers.next().now_or_never() {
@@ -77,9 +88,9 @@ impl Upload {
         Ok(())
     }
 
-    fn enqueue(&mut self, position: Position, batches: Arc<[RecordBatch]>) {
+    fn enqueue(&mut self, task: Task) {
         let mut queue = self.shared.queue.lock();
-        queue.waiting.push_back((position, batches));
+        queue.waiting.push_back(task);
         if queue.workers < self.threads.count() {
             queue.workers += 1;
             drop(queue);
@@ -106,25 +117,32 @@ impl Upload {
 impl Shared {
     /// Ends when the queue is empty, and so never waits for the input.
     fn work(&self) -> TableResult<()> {
-        let idle = self.queue.lock().stagers.pop();
-        let mut stager = idle.map_or_else(|| Stager::new(self.builder.workspace(), self.pinned_bytes), Ok)?;
+        let mut stager = self.queue.lock().stagers.pop();
         loop {
-            while let Some((position, batches)) = self.next_waiting() {
+            while let Some(Task { position, batches, bytes }) = self.next_task() {
+                let pinned_bytes = bytes.max(MIN_PINNED_BYTES).min(self.pinned_bytes);
+                let stager = match stager.take() {
+                    Some(large_enough) if large_enough.suits(pinned_bytes) => stager.insert(large_enough),
+                    too_small => {
+                        too_small.map_or(Ok(()), |too_small| too_small.flush())?;
+                        stager.insert(Stager::new(self.builder.workspace(), pinned_bytes)?)
+                    }
+                };
                 let batches = batches.iter().map(&self.to_columns).collect::<TableResult<Vec<_>>>()?;
-                self.uploaded_bytes.fetch_add(self.builder.append(&mut stager, position, &batches)?, Relaxed);
+                self.uploaded_bytes.fetch_add(self.builder.append(stager, position, &batches)?, Relaxed);
             }
             // A thread that must not block may be the one to drop the stager.
-            stager.flush()?;
+            stager.as_ref().map_or(Ok(()), Stager::flush)?;
             let mut queue = self.queue.lock();
             if queue.waiting.is_empty() {
                 queue.workers -= 1;
-                queue.stagers.push(stager);
+                queue.stagers.extend(stager);
                 return Ok(());
             }
         }
     }
 
-    fn next_waiting(&self) -> Option<(Position, Arc<[RecordBatch]>)> {
+    fn next_task(&self) -> Option<Task> {
         self.queue.lock().waiting.pop_front()
     }
 }
