@@ -17,6 +17,9 @@ const BLOCK_ALIGNMENT: usize = 256;
 /// The page size of the GPU, and of a huge page on the host.
 pub const PAGE_BYTES: usize = 2 << 20;
 
+/// A thread waits for the region that another is acquiring if that holds so many blocks of its size.
+const MIN_BLOCKS_TO_SHARE: usize = 4;
+
 /// Pools of different GPUs share a cap, so one may need another to give up its empty regions.
 static POOLS: Mutex<Vec<Weak<Pool>>> = Mutex::new(Vec::new());
 
@@ -51,14 +54,16 @@ pub struct Pool {
     policy: Policy,
     cap: Cap,
     free: Mutex<FreeList>,
+    /// Held while a region is acquired that will serve several threads.
+    growing: Mutex<()>,
     /// What each region takes of the cap, by its address.
     reservations: Mutex<HashMap<u64, Reservation>>,
 }
 
 impl Pool {
     pub fn new(source: impl RegionSource + 'static, policy: Policy, cap: Cap) -> Arc<Self> {
-        let (free, reservations) = Default::default();
-        let pool = Arc::new(Self { source: Box::new(source), policy, cap, free, reservations });
+        let (free, growing, reservations) = Default::default();
+        let pool = Arc::new(Self { source: Box::new(source), policy, cap, free, growing, reservations });
         POOLS.lock().push(Arc::downgrade(&pool));
         pool
     }
@@ -77,12 +82,17 @@ impl Pool {
         Ok(Block { address, bytes, pool: Arc::clone(self), reservation })
     }
 
-    /// Returns a block at the start of a new region.
+    /// Returns a block after the free list had none.
     fn grow(&self, bytes: usize) -> DeviceResult<u64> {
         let preferred = match self.policy.region {
             0 => bytes,
             usual => usual.min(bytes.saturating_mul(self.policy.max_blocks)).max(bytes).next_multiple_of(PAGE_BYTES),
         };
+        // Threads that start together all miss. For small blocks, one new region serves them all.
+        let turn = (preferred / bytes >= MIN_BLOCKS_TO_SHARE).then(|| self.growing.lock());
+        if let Some(address) = turn.as_ref().and_then(|_| self.free.lock().take(bytes)) {
+            return Ok(address);
+        }
         match self.add_region(preferred, bytes) {
             Err(DeviceError::OutOfMemory(_)) => {
                 let pools: Vec<_> = POOLS.lock().iter().filter_map(Weak::upgrade).collect();
@@ -94,7 +104,7 @@ impl Pool {
         }
     }
 
-    /// Holds no lock while it acquires the region, so that threads fault in and pin theirs side by side.
+    /// Threads may acquire regions side by side, since faulting them in and pinning them takes milliseconds.
     fn add_region(&self, bytes: usize, block_bytes: usize) -> DeviceResult<u64> {
         let reservation = self.cap.regions.try_reserve(bytes, Tenure::Brief)?;
         let address = self.source.acquire(bytes)?;

@@ -132,6 +132,10 @@ fn calls_of_a_sort(faulty: &Faulty, gpu: &'static Gpu, pin: Result<(), DeviceErr
 
 #[test]
 fn a_second_sort_reuses_the_memory_and_streams_of_the_first() {
+    // Other tests would compete for the process's pinned memory.
+    if !is_alone() {
+        return;
+    }
     let (faulty, gpu, _) = Faulty::over(gpu(), 1 << 30, true);
     let acquired = |calls: Vec<&str>| ["allocate", "pin", "create_stream"].map(|name| calls.contains(&name));
     assert_eq!(acquired(calls_of_a_sort(faulty, gpu, Ok(()))), [true; 3]);
@@ -140,6 +144,9 @@ fn a_second_sort_reuses_the_memory_and_streams_of_the_first() {
 
 #[test]
 fn a_refusal_to_pin_is_remembered() {
+    if !is_alone() {
+        return;
+    }
     let (faulty, gpu, _) = Faulty::over(gpu(), 1 << 30, true);
     let attempts = || {
         let calls = calls_of_a_sort(faulty, gpu, Err(DeviceError::Fault("not permitted".into())));

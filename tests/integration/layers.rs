@@ -38,7 +38,9 @@ impl Sources {
             let names = path.as_ref().with_extension("");
             let names = names.iter().skip(1).map(|name| name.to_str().unwrap().to_owned());
             let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-            let code: Vec<_> = code.lines().filter(|line| !line.trim().starts_with("//")).collect();
+            // An indented `use super` is of a module within the file, and names the file's own items.
+            let is_skipped = |line: &str| line.trim().starts_with("//") || line.starts_with("    use super::");
+            let code: Vec<_> = code.lines().filter(|line| !is_skipped(line)).collect();
             (names.filter(|name| name != "mod" && name != "lib").collect::<Module>(), code.join("\n"))
         });
         let is_exempt = |name: &String| ["bin", "tests", "testing", "faults"].contains(&name.as_str());
@@ -73,7 +75,7 @@ impl Sources {
     fn home_of(&self, path: &[String]) -> Module {
         let length = (0..=path.len()).rev().find(|&length| self.0.contains_key(&path[..length])).unwrap();
         let module = path[..length].to_vec();
-        let is_its_import = |other: &Module| other.last() == path.get(length) && other.len() > length + 1;
+        let is_its_import = |other: &Module| other.last() == path.get(length) && other != path;
         self.paths_in(&module).into_iter().find(is_its_import).map_or(module, |origin| self.home_of(&origin))
     }
 
