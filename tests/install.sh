@@ -14,20 +14,31 @@ crate=$(ls -t "$CARGO_TARGET_DIR"/package/datafusion-gpu-sort-*.crate | head -1)
 (($(wc -c <"$crate") < 10000000))
 mkdir "$work/package"
 tar -xzf "$crate" --strip-components=1 -C "$work/package"
-test -f "$work/package/LICENSE" -a -f "$work/package/kernels/prebuilt/kernels.fatbin"
+test -f "$work/package/LICENSE" -a -f "$work/package/kernels/prebuilt/kernels.fatbin" -a -f "$work/package/kernels/prebuilt/ptx.fatbin"
 
 expect_sorted() { [[ "$(tr -cd 0-9)" == *123 ]]; }
 
-# The project's program is the README's.
+# Prints the README's nth block of code in a language.
+readme_block() {
+  awk -v fence="\`\`\`$1" -v wanted="$2" \
+    '$0 == fence { inside = ++seen == wanted; next } inside && /^```/ { exit } inside' "$checkout/README.md"
+}
+
+# The project is the README's, with the crate from the source that the second argument names.
 check_project() {
   cargo new --quiet --vcs none "$work/$1"
-  awk '/^```rust/ { inside = 1; next } inside && /^```/ { exit } inside' "$checkout/README.md" >"$work/$1/src/main.rs"
   (
     cd "$work/$1"
-    cargo add --quiet datafusion-gpu-sort "${@:2}"
-    cargo add --quiet datafusion@55 --no-default-features --features sql
-    cargo add --quiet tokio --features macros,rt-multi-thread
+    readme_block rust 1 >src/main.rs
+    readme_block toml 1 | tail -n +2 | SOURCE=$2 awk '/^datafusion-gpu-sort/ { $0 = $1 " = { " ENVIRON["SOURCE"] " }" } 1' >>Cargo.toml
     cargo run --quiet | expect_sorted
+
+    # The README's remedy for an nvcc that cudarc does not know.
+    mkdir .cargo bin
+    readme_block toml 2 >.cargo/config.toml
+    printf '#!/bin/sh\nprintf "\\n\\n\\nCuda compilation tools, release 99.9, V99.9.0\\n"\n' >bin/nvcc
+    chmod +x bin/nvcc
+    PATH=$PWD/bin:$PATH cargo run --quiet | expect_sorted
   )
   echo "ok: $1"
 }
@@ -39,7 +50,7 @@ check_shell() {
 }
 
 cd "$work"
-check_project project-from-package --path "$work/package"
-check_project project-from-git --git "file://$checkout"
+check_project project-from-package "path = '$work/package'"
+check_project project-from-git "git = 'file://$checkout'"
 check_shell shell-from-package --path "$work/package"
 check_shell shell-from-git --git "file://$checkout" datafusion-gpu-sort
