@@ -17,6 +17,7 @@ use crate::support::table::{BATCH_ROWS, Table};
 use crate::support::{Batches, Sessions, in_parallel, median_run, run};
 
 const LINEITEM_SCALE: f64 = 2.0;
+const SHORT_RUN_MS: f64 = 40.0;
 const BY_KEY: &str = "SELECT id, v FROM t ORDER BY k";
 
 /// Where the table `t` comes from.
@@ -108,13 +109,19 @@ pub async fn compare(repeats: NonZero<usize>) -> Result<()> {
     Table::lineitem(LINEITEM_SCALE).write_parquet(&file).await?;
     println!("shape                        stock ms  plugin ms   ratio  stock MB  plugin MB   ratio   gpu_rows");
     for (index, (name, ..)) in SHAPES.iter().enumerate() {
-        let sample = |side: &str| -> Result<Sample> {
+        let sample = |side: &str, repeats: usize| -> Result<Sample> {
             let mut child = Command::new(std::env::current_exe()?);
             child.args(["--hazard", &index.to_string(), "--repeats", &repeats.to_string(), side]).arg(&file);
             let output = child.stderr(std::process::Stdio::inherit()).output()?;
             Ok(serde_json::from_slice(&output.stdout)?)
         };
-        let (stock, plugin) = (sample("--stock-over")?, sample("--plugin-over")?);
+        let (mut repeats, mut stock) = (repeats.get(), sample("--stock-over", repeats.get())?);
+        // Short runs are noisier, so both sides get more of them.
+        if stock.0 < SHORT_RUN_MS {
+            repeats *= 10;
+            stock = sample("--stock-over", repeats)?;
+        }
+        let plugin = sample("--plugin-over", repeats)?;
         if stock.3 != plugin.3 {
             return Err(format!("the answers for {name} differ").into());
         }
@@ -137,14 +144,16 @@ pub async fn sample(shape: usize, with_plugin: bool, parquet: &Path, repeats: No
         Source::Lineitem => Sessions::over("t", Arc::new(Table::lineitem(LINEITEM_SCALE).provider()?))?,
         Source::Generated(rows, column) => Sessions::new(&generate(*rows, *column)?)?,
     };
-    let session = if with_plugin { warm_up(DeviceChoice::Auto).map(|()| gpu)? } else { stock };
-    // This starts the threads, and loads the code that every query needs.
-    run(&session, "SELECT value FROM range(100000) ORDER BY -value", Batches::Drop).await?;
+    let session = if with_plugin { warm_up(DeviceChoice::Auto).map(|()| &gpu)? } else { &stock };
+    // These start the threads, and load the code that any sort needs. The plugin may use the stock sort too.
+    for session in [&stock, session] {
+        run(session, "SELECT value FROM range(100000) ORDER BY -value", Batches::Drop).await?;
+    }
 
-    let (first, peak) = with_peak(run(&session, sql, Batches::Drop)).await?;
+    let (first, peak) = with_peak(run(session, sql, Batches::Drop)).await?;
     drop(first?);
-    let median = median_run(&session, sql, Batches::Drop, repeats).await?;
-    let batches = run(&session, sql, Batches::Keep).await?.batches;
+    let median = median_run(session, sql, Batches::Drop, repeats).await?;
+    let batches = run(session, sql, Batches::Keep).await?.batches;
     let ids = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Int64Type>().values());
     let digest = ids.fold(0i64, |digest, &id| digest.wrapping_mul(31).wrapping_add(id));
     println!("{}", serde_json::to_string::<Sample>(&(median.ms(), peak, median.metric("gpu_rows"), digest))?);

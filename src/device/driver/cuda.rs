@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_int};
 use std::marker::PhantomData;
 use std::{env, ptr};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::image;
 use super::interface::{Driver, Launch, RawStream};
@@ -21,6 +21,8 @@ const IS_INTEGRATED: c_int = 18;
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
 const NON_BLOCKING_STREAM: u32 = 1;
+
+const DEFAULT_STREAM: RawStream = RawStream(0);
 
 /// A reference to a device's primary context.
 struct Context {
@@ -73,6 +75,8 @@ pub struct Cuda {
     context: Context,
     module: Handle,
     functions: RwLock<HashMap<&'static CStr, Handle>>,
+    /// Under `GPU_SORT_NO_POOLING`, the size of each allocation by its address.
+    unpooled: Option<Mutex<HashMap<u64, usize>>>,
 }
 
 impl Cuda {
@@ -111,7 +115,8 @@ impl Cuda {
 
         let context = Context::retain(library, device)?;
         let module = context.push().and_then(|_pushed| image::load(library, attribute(IS_INTEGRATED)? != 0))?;
-        Ok(Self { context, module, functions: RwLock::default() })
+        let unpooled = env::var_os("GPU_SORT_NO_POOLING").map(|_| Mutex::default());
+        Ok(Self { context, module, functions: RwLock::default(), unpooled })
     }
 
     fn function(&self, kernel: &'static CStr) -> DeviceResult<Handle> {
@@ -139,17 +144,22 @@ impl Driver for Cuda {
     }
 
     fn checks_bounds(&self) -> bool {
-        env::var_os("GPU_SORT_NO_POOLING").is_some()
+        self.unpooled.is_some()
     }
 
     fn allocate(&self, bytes: usize) -> DeviceResult<DevicePtr> {
         let mut address = 0;
         // SAFETY: writes only to the local.
         unsafe { call_in!(self, cuMemAlloc_v2(&mut address, bytes)) }?;
+        self.unpooled.iter().for_each(|sizes| _ = sizes.lock().insert(address, bytes));
         Ok(DevicePtr::new(address))
     }
 
     unsafe fn free(&self, memory: DevicePtr) {
+        // compute-sanitizer may reuse freed memory for its reports, and take what is left in it for some.
+        if let Some(bytes) = self.unpooled.as_ref().and_then(|sizes| sizes.lock().remove(&memory.address())) {
+            let _ = self.fill(DEFAULT_STREAM, memory, bytes, 0).and_then(|()| self.synchronize(DEFAULT_STREAM));
+        }
         // SAFETY: by the caller's contract. It fails only in a dead context, which holds nothing.
         let _ = unsafe { call_in!(self, cuMemFree_v2(memory.address())) };
     }

@@ -11,6 +11,8 @@ const GPU_PER_COLUMN: f64 = 60e3;
 /// Staging, upload and download, or else the gather on the host.
 const GPU_PER_BYTE: f64 = 0.06;
 const GPU_PER_ROW: f64 = 0.3;
+/// One thread gathers a batch of host columns, so even the smallest output waits that long.
+const FIRST_HOST_BATCH: f64 = 800e3;
 
 /// What the model needs to know of an operator.
 pub trait Workload: Sync {
@@ -79,6 +81,7 @@ impl CostModel<'_> {
     /// The time that a warm GPU saves, or loses if negative.
     fn savings(&self, size: InputSize) -> f64 {
         let fixed = GPU_PER_TRIP + GPU_PER_COLUMN * self.workload.columns() as f64;
+        let fixed = fixed + if size.host_bytes > 0 { FIRST_HOST_BATCH } else { 0.0 };
         let gpu =
             fixed + GPU_PER_ROW * size.rows as f64 + GPU_PER_BYTE * (size.uploaded_bytes + size.host_bytes) as f64;
         self.workload.cpu_time(size) - gpu * self.side_by_side as f64

@@ -18,6 +18,7 @@ const CPU_PER_ROW_OF_SEVERAL_KEYS: f64 = 150.0;
 const USUAL_BATCH_ROWS: f64 = 8192.0;
 /// What a row costs that enters the heap of a limit. The others cost the same on both sides.
 const CPU_PER_HEAP_ROW: f64 = 200.0;
+const BATCHES_BEFORE_CUTOFF: f64 = 2.0;
 
 /// Under a limit, memory must not grow with the input while the choice is open.
 const MAX_UNDECIDED_ROWS_OVER_LIMIT: usize = 4 << 20;
@@ -63,6 +64,11 @@ impl Workload for SortWorkload {
             let sorting = CPU_PER_ROW_AND_KEY * keys * sorted.rows as f64 + CPU_PER_BYTE * sorted.copied_bytes as f64;
             return CPU_PER_ROW * rows + sorting + partition;
         };
+        // Each partition's first batches arrive before there is a cutoff. If little else has passed it,
+        // TopK starts from that cutoff, and takes few more rows than the limit.
+        if rows <= self.partitions.unwrap_or(1.0) * BATCHES_BEFORE_CUTOFF * USUAL_BATCH_ROWS {
+            return CPU_PER_HEAP_ROW * rows.min(self.limit.unwrap_or(usize::MAX) as f64);
+        }
         // In random order, the nth row enters a full heap of k with probability k / n.
         CPU_PER_HEAP_ROW * if rows <= heap_rows { rows } else { heap_rows * (1.0 + (rows / heap_rows).ln()) }
     }

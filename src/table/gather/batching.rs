@@ -14,8 +14,10 @@ const MAX_BATCH_STRING_BYTES: u64 = 128 << 20;
 /// their padding two fit in a pinned region.
 pub const CHUNK_BYTES: usize = (8 << 20) - (64 << 10);
 
-/// One thread gathers a chunk's host columns, so even a small output is cut into this many, if it has the batches.
-const MIN_HOST_CHUNKS: usize = 32;
+/// One thread gathers a chunk's host columns, which takes longer than its download. So such chunks are
+/// smaller, and even a small output is cut into a few.
+const HOST_CHUNK_BYTES: usize = 4 << 20;
+const MIN_HOST_CHUNKS: usize = 4;
 
 /// The form in which rows are wanted.
 #[derive(Clone, Copy)]
@@ -58,9 +60,9 @@ impl Batching {
             batching.measure_strings(stream, columns)?;
         }
         let bits_per_row = columns.values().map(OutputColumn::bits_per_row).sum::<usize>() + 8 * host_bytes_per_row;
-        let for_all_threads =
-            if host_bytes_per_row > 0 { rows * bits_per_row / 8 / MIN_HOST_CHUNKS } else { usize::MAX };
-        batching.group(bits_per_row.max(8), options.chunk_bytes.min(for_all_threads));
+        let host_chunk_bytes = (rows * bits_per_row / 8 / MIN_HOST_CHUNKS).min(HOST_CHUNK_BYTES);
+        let chunk_bytes = if host_bytes_per_row > 0 { host_chunk_bytes } else { usize::MAX };
+        batching.group(bits_per_row.max(8), chunk_bytes.min(options.chunk_bytes));
         Ok(batching)
     }
 

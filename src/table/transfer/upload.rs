@@ -25,6 +25,9 @@ pub const UPLOAD_BYTES: usize = 4 << 20;
 /// A small upload pins less than it may, but no less than this, since its size is only an estimate.
 const MIN_PINNED_BYTES: usize = 256 << 10;
 
+/// A thread costs time and memory to start, so an upload gets one for each so many bytes.
+const BYTES_PER_THREAD: usize = 1 << 20;
+
 /// What one thread stages in one go.
 struct Task {
     position: Position,
@@ -54,6 +57,7 @@ struct Shared {
 pub struct Upload {
     shared: Arc<Shared>,
     threads: Threads,
+    pushed_bytes: usize,
     workers: FuturesUnordered<BoxFuture<'static, TableResult<()>>>,
 }
 
@@ -67,7 +71,7 @@ impl Upload {
     ) -> Self {
         let (builder, to_columns) = (Arc::new(builder), Box::new(to_columns));
         let shared = Shared { builder, to_columns, pinned_bytes, queue: Mutex::default(), uploaded_bytes: 0.into() };
-        Self { shared: Arc::new(shared), threads, workers: FuturesUnordered::new() }
+        Self { shared: Arc::new(shared), threads, pushed_bytes: 0, workers: FuturesUnordered::new() }
     }
 
     /// Queues consecutive batches of which about `bytes` go up. It fails if a worker has.
@@ -89,9 +93,10 @@ impl Upload {
     }
 
     fn enqueue(&mut self, task: Task) {
+        self.pushed_bytes += task.bytes;
         let mut queue = self.shared.queue.lock();
         queue.waiting.push_back(task);
-        if queue.workers < self.threads.count() {
+        if queue.workers < self.threads.count().min(1 + self.pushed_bytes / BYTES_PER_THREAD) {
             queue.workers += 1;
             drop(queue);
             let shared = Arc::clone(&self.shared);
