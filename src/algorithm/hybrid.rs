@@ -37,18 +37,18 @@ const COUNT_COLLISIONS: KeyedKernel<CollisionArgs> =
 const FINISH_BUCKETS: KeyedKernel<BucketArgs> =
     KeyedKernel::new(c"finish_buckets_32", c"finish_buckets_64", MAP_THREADS);
 
-/// The top digits that leave short buckets if the keys are spread evenly. No keys do with fewer.
+/// How many top digits leave short buckets if the keys are spread evenly. No other keys need fewer.
 pub(super) fn fewest_top_digits(count: usize) -> usize {
     (1..MAX_DIGITS).find(|digits| count >> (digits * RADIX_BITS) <= HYBRID_BUCKET_KEYS).unwrap_or(MAX_DIGITS)
 }
 
-/// The top digits that leave short buckets, by a sample of the keys. `None` if it takes over `most`.
+/// How many top digits leave short buckets, judged by a sample of the keys. `None` if that is over `most`.
 pub(super) fn sampled_top_digits(stream: &Stream, pairs: &Pairs, most: usize) -> DeviceResult<Option<usize>> {
     let mut candidates = fewest_top_digits(pairs.count)..=most;
     if candidates.is_empty() || pairs.count < MAP_THREADS {
         return Ok(None);
     }
-    // With this many, buckets of a given size make about as many collisions in an input of any size.
+    // With this many samples, buckets of a given size make about as many collisions in an input of any size.
     let samples = (2 * pairs.count.isqrt()).next_multiple_of(MAP_THREADS);
     let collisions = stream.filled::<u32>(MAX_DIGITS, 0)?;
     let args = CollisionArgs {

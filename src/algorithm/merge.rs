@@ -42,7 +42,7 @@ pub fn merge_runs(stream: &Stream, mut pairs: Pairs, mut offsets: Vec<u32>) -> D
     offsets.dedup();
     let mut spare = pairs.spare(stream)?;
     while let runs @ 2.. = offsets.len() - 1 {
-        // One pass is the least traffic, but each key searches every other run of it.
+        // One pass would move the least data, but each key searches all other runs of its pass.
         let fan_in = if runs <= MERGE_MAX_FAN_IN { runs } else { MERGE_SORT_FAN_IN };
         let on_device = stream.write(&offsets)?;
         merge_once(stream, &mut pairs, &mut spare, Runs::Between { offsets: on_device.ptr(), runs }, fan_in)?;

@@ -34,7 +34,7 @@ impl Pairs {
         Ok(Self { keys, values: stream.allocate::<u32>(count)?, numbered, count, bits })
     }
 
-    /// Room for as many pairs.
+    /// Allocates buffers for as many pairs as this has.
     pub(super) fn spare(&self, stream: &Stream) -> DeviceResult<Self> {
         Self::allocate(stream, self.count, self.bits, false)
     }

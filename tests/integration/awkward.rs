@@ -175,6 +175,7 @@ async fn a_dictionary_that_all_batches_share_is_uploaded_once_and_kept() {
 async fn values_of_no_bytes_tie_but_keep_their_nulls() {
     let nulls = [true, false, true, false].into_iter().collect();
     let key = FixedSizeBinaryArray::try_new_with_len(0, Buffer::default(), Some(nulls), 4).unwrap();
+    assert_eq!(Sort { limit: Some(2), ..Sort::of(key.clone()) }.run().await.batches[0].num_rows(), 2);
     let outcome = Sort::of(key).run().await;
     assert_eq!(outcome.placement(), (4, 0));
     assert_eq!(outcome.batches[0].column(0).nulls(), Some(&[true, true, false, false].into_iter().collect()));

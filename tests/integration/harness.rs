@@ -186,7 +186,7 @@ pub fn pass_in_child(case: &str, environment: &[(&str, &str)]) {
     assert!(output.status.success() && text.contains("ok. 1 passed"), "{case}: {text}");
 }
 
-/// The Rust files under `folder`, which is relative to the package, with their text.
+/// The Rust files under `folder`, with their text.
 pub fn rust_files(folder: &Path) -> Vec<(PathBuf, String)> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let read = |path: PathBuf| match path.extension() {

@@ -42,7 +42,9 @@ impl Cutoff {
         let key = stock.keys()[0].clone();
         let key_type = key.expr.data_type(&stock.input().schema())?;
         let value_type = if let DataType::Dictionary(_, values) = &key_type { values } else { &key_type };
-        if !(value_type.is_primitive() || value_type.is_string() || value_type.is_binary()) {
+        let is_comparable = value_type.is_primitive() || value_type.is_string() || value_type.is_binary();
+        // Values of no bytes all tie.
+        if !is_comparable || *value_type == DataType::FixedSizeBinary(0) {
             return Ok(None);
         }
         // SQL compares floats unlike a sort does, and one partition's cutoff is not another's.

@@ -18,7 +18,7 @@ const MAX_SHARED_VALUES: usize = 8192;
 /// A dictionary that all output batches use.
 struct Shared {
     values: ArrayRef,
-    /// By rank.
+    /// The key of each rank.
     keys: Vec<u32>,
 }
 

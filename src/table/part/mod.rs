@@ -12,7 +12,7 @@ use self::splitter::Runs;
 use super::error::TableResult;
 use super::key::SortKey;
 
-/// Rows to sort: one stretch in any order, or several runs that are each in order. RowQueue that tie keep
+/// Rows to sort: one stretch in any order, or several runs that are each in order. Rows that tie keep
 /// the order in which they stand here.
 #[derive(Clone, Default)]
 pub struct Part {

@@ -39,7 +39,7 @@ impl Runs<'_> {
         last_rows.first().map_or(Ok(ends.clone()), |&first| self.cut_after(first, &starts, &ends))
     }
 
-    /// Cuts, no further than `high`, that take nearly `footprint`, or one row if that is more.
+    /// Finds cuts, no further than `high`, before which the rows have nearly `footprint`. At least one row is taken.
     pub fn cut(&self, footprint: usize, mut high: Cuts) -> Result<Cuts, ArrowError> {
         let mut low = vec![0; self.runs.len()];
         // Invariant: both are valid cuts, `low` fits, and `high` is all that may be taken or too much.
@@ -120,7 +120,7 @@ impl Runs<'_> {
         Ok(Ordering::Equal)
     }
 
-    /// The cuts that `splitter` is the last row before. They lie between `low` and `high`.
+    /// Finds the cuts that fall just after `splitter`. They lie between `low` and `high`.
     fn cut_after(&self, splitter: Splitter, low: &Cuts, high: &Cuts) -> Result<Cuts, ArrowError> {
         let (splitter_batch, splitter_row) = self.locate(splitter);
         let cut_of = |run: usize| {
