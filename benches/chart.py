@@ -1,49 +1,55 @@
-"""Draws the JSON of `tpch_sort` and `peers.py` as an SVG chart."""
+"""Draws the reports of `tpch_sort`, `windows` and `parquet`, with the peers' times, as one SVG chart."""
 
 import argparse
 import json
 from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import StrMethodFormatter
 
-# The field, the name, a colour that is distinct for colour-blind readers too, and the marker.
-SERIES = [
-    ("stock_ms", "Stock DataFusion", "#555555", "s"),
-    ("polars_ms", "Polars", "#0072b2", "^"),
-    ("duckdb_ms", "DuckDB", "#e69f00", "D"),
-    ("gpu_ms", "With this plugin", "#009e73", "o"),
-    ("floor_ms", "PCIe link floor", "#000000", "|"),
-]
+JOBS = {"tpch.json": "{} sorts", "windows.json": "{} window queries", "parquet.json": "{} sorted Parquet writes"}
+SIDES = {"gpu": "This plugin", "duckdb": "DuckDB", "polars": "Polars", "stock": "Stock DataFusion"}
+
+
+def seconds(result: dict[str, Any], side: str) -> float | None:
+    milliseconds = result[side]["ms"] if side in result else result.get(f"{side}_ms")
+    return milliseconds / 1000 if milliseconds else None
+
+
+def draw(axes: Axes, title: str, results: list[dict[str, Any]]) -> None:
+    """A side is left out unless it has run every query."""
+    for row, side in enumerate(SIDES):
+        times = [time for result in results if (time := seconds(result, side))]
+        if len(times) == len(results):
+            bar = axes.barh(row, geometric_mean(times), color="#009e73" if side == "gpu" else "#9aa0a6")
+            axes.bar_label(bar, fmt="{:.2f} s", padding=3)
+        else:
+            axes.annotate("not in this run", (0, row), (3, 0), textcoords="offset points", va="center", color="#777777")
+    axes.set_title(title.format(len(results)), loc="left", fontsize="medium", fontweight="bold")
+    axes.set_yticks(range(len(SIDES)), SIDES.values())
+    axes.set(xticks=[], xmargin=0.4, ylim=(len(SIDES) - 0.4, -0.6))
+    axes.tick_params(length=0)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("report", type=Path)
+    parser.add_argument("reports", type=Path, help=f"the folder of {', '.join(JOBS)}")
     parser.add_argument("chart", type=Path)
     args = parser.parse_args()
-    report = json.loads(args.report.read_text())
-    results = [result for result in report["results"] if all(result.get(field) for field, *_ in SERIES)]
-    if not results:
-        raise SystemExit("the report needs the times of stock DataFusion and of the peers")
+    reports = [json.loads((args.reports / name).read_text()) for name in JOBS]
 
-    # Text stays text, and the same report gives the same file.
+    # Text stays text, and the same reports give the same file.
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chart"})
-    figure = Figure(figsize=(8.5, 4.4), layout="constrained")
-    axes = figure.subplots()
-    names = [result["name"] for result in results]
-    for field, label, colour, marker in SERIES:
-        times = [result[field] for result in results]
-        axes.scatter(times, names, label=label, color=colour, marker=marker, s=170 if marker == "|" else 45, zorder=2)
-    axes.set_xscale("log")
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.set_xlabel("Milliseconds, on a log scale (less is better)")
-    axes.set_title(f"ORDER BY over {results[0]['rows'] / 1e6:.0f} million rows of TPC-H lineitem, {report['device']}")
-    axes.invert_yaxis()
-    axes.grid(color="#e4e4e4")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=len(SERIES), frameon=False, reverse=True)
+    figure = Figure(figsize=(9, 2.3), layout="constrained")
+    for axes, title, report in zip(figure.subplots(ncols=len(JOBS), sharey=True), JOBS.values(), reports, strict=True):
+        draw(axes, title, report["results"])
+    rows, device = reports[0]["results"][0]["rows"], reports[0]["device"]
+    caption = f"Geometric means over {rows / 1e6:.0f} million rows of TPC-H lineitem, {device}"
+    figure.supxlabel(caption, fontsize="small")
     figure.savefig(args.chart, metadata={"Date": None, "Creator": None})
 
 

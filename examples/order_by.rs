@@ -55,7 +55,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     println!("{}", displayable(with.plan.as_ref()).indent(false));
     println!("{}\n", pretty_format_batches(&first_rows)?);
     println!("Both results are the {} input rows, in order.", lineitem.rows());
-    match with.gpu_sorts().iter().find_map(|sort| sort.cpu_reason()) {
+    match with.cpu_reason() {
         Some(reason) => println!("The CPU did the sort: {reason}."),
         None => println!("The GPU sorted {} rows.", with.metric("gpu_rows")),
     }

@@ -10,7 +10,7 @@ ARCHITECTURES=(75 80 86 90 100 120)
 # Drivers refuse PTX that is newer than they are. This is the version of CUDA 12.0, the oldest that we support.
 PTX_VERSION=8.0
 
-checksums() { sha256sum build.sh kernels.cu ./*.cuh primitives/*.cuh prebuilt/*.fatbin; }
+checksums() { sha256sum build.sh kernels.cu ./*.cuh ./*/*.cuh prebuilt/*.fatbin; }
 
 if [[ "${1:-}" == --check ]]; then
   diff prebuilt/SHA256SUMS <(checksums) && exit

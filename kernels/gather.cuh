@@ -32,6 +32,16 @@ KERNEL(gather_fixed, GatherArgs, MAP_THREADS) {
   });
 }
 
+struct NumberArgs {
+  u32* order;
+  u32 rows;
+};
+
+// Writes the order that leaves every row in its place.
+KERNEL(number_rows, NumberArgs, MAP_THREADS) {
+  for_each_item(args.rows, [&](u32 row) { args.order[row] = row; });
+}
+
 struct GatherStringsArgs {
   const String* strings;
   const u32* order;

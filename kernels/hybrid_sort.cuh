@@ -51,6 +51,7 @@ struct BucketArgs {
   Pairs in;  // In order of the bits above `low_bits`.
   Pairs out;
   SegmentLists long_buckets;
+  u32* listed;  // Zeroed. A bit for every SHORT_BUCKET keys, among which at most one long bucket can begin.
   u32 count;
   u32 low_bits;  // Fewer than the key has.
 };
@@ -64,7 +65,19 @@ constexpr u32 BUCKET_TILE = BUCKET_WINDOW - 2 * SHORT_BUCKET;
 template <typename Key>
 struct BucketWindow {
   Key keys[BUCKET_WINDOW];
-  u32 starts[BUCKET_WINDOW / 32];  // A bit for each key that starts a bucket.
+  u32 starts[BUCKET_WINDOW / 32];    // A bit for each key that starts a bucket.
+  u32 descents[BUCKET_WINDOW / 32];  // A bit for each other key that is less than the one before it.
+
+  DEVICE bool descends_at(u32 slot) const { return descents[slot / 32] >> slot % 32 & 1; }
+
+  // The nearest earlier slot that starts a bucket or descends. 0 if there is none.
+  DEVICE u32 mark_before(u32 slot) const {
+    for (u32 word = slot / 32, earlier = (1u << slot % 32) - 1;; --word, earlier = ~0u) {
+      const u32 marks = (starts[word] | descents[word]) & earlier;
+      if (marks != 0) return word * 32 + 31 - __clz(marks);
+      if (word == 0) return 0;
+    }
+  }
 
   // The slots of the bucket of `slot`. A long one comes out longer than SHORT_BUCKET, but not whole.
   DEVICE Segment bucket_of(u32 slot) const {
@@ -82,16 +95,35 @@ struct BucketWindow {
   }
 };
 
+// The first of `most` steps that is not `inside`. The time follows the logarithm of the answer, and not of `most`.
+template <typename Inside>
+DEVICE u32 gallop(u32 most, Inside inside) {
+  u32 low = 0, high = 2 * SHORT_BUCKET;
+  for (; high < most && inside(high); high *= 2) low = high;
+  return partition_point(low, min(high, most), inside);
+}
+
+// Lists the long bucket that descends at `slot`, if no earlier slot of the window shows that too.
+//
+// Every block that a bucket reaches into may get here. The one that sets its bit in `listed` lists it.
 template <typename Key>
-DEVICE u32 end_of_bucket(const BucketArgs& args, u32 begin, Key top) {
-  const auto inside = [&](u32 index) { return args.in.keys_as<Key>()[index] >> args.low_bits == top; };
-  u32 reach = 2 * SHORT_BUCKET;
-  while (reach < args.count - begin && inside(begin + reach)) reach *= 2;
-  return partition_point(begin + reach / 2, begin + min(reach, args.count - begin), inside);
+DEVICE void list_long_bucket(const BucketArgs& args, const BucketWindow<Key>& window, u32 origin, u32 slot) {
+  const u32 mark = window.mark_before(slot), index = origin + slot;
+  if (window.descends_at(mark)) return;
+  const Key* keys = args.in.keys_as<Key>();
+  const auto inside = [&](u32 other) { return (keys[other] ^ window.keys[slot]) >> args.low_bits == 0; };
+
+  const u32 begin =
+      mark > 0 ? origin + mark : index - gallop(index, [&](u32 step) { return inside(index - 1 - step); });
+  const u32 place = begin / SHORT_BUCKET, bit = 1u << place % 32;
+  if (atomicOr(&args.listed[place / 32], bit) & bit) return;
+  const u32 end = index + gallop(args.count - index, [&](u32 step) { return inside(index + step); });
+  args.long_buckets.push<Key>({begin, end});
 }
 
 // Each key of a short bucket counts those that come before it, and goes to that place. Long buckets
-// are copied as they are, and listed for the segmented sort.
+// are copied as they are, and listed for the segmented sort unless they are in order. So the copies of
+// a heavy key are done as soon as they have a bucket to themselves.
 template <typename Key>
 DEVICE void finish_buckets(const BucketArgs& args) {
   BLOCK_SHARED(BucketWindow<Key>, window);
@@ -114,9 +146,11 @@ DEVICE void finish_buckets(const BucketArgs& args) {
 #pragma unroll
   for (u32 item = 0; item < BUCKET_ITEMS; ++item) {
     const u32 slot = slot_of(item), index = origin + slot;
-    const bool differs = slot > 0 && (keys[item] ^ window.keys[slot - 1]) >> args.low_bits != 0;
+    const Key before = slot > 0 ? window.keys[slot - 1] : keys[item];
+    const bool differs = (keys[item] ^ before) >> args.low_bits != 0;
     const u32 starts = __ballot_sync(ALL_LANES, differs || index == 0 || index >= args.count);
-    if (lane_index() == 0) window.starts[slot / 32] = starts;
+    const u32 descents = __ballot_sync(ALL_LANES, keys[item] < before) & ~starts;
+    if (lane_index() == 0) window.starts[slot / 32] = starts, window.descents[slot / 32] = descents;
   }
   __syncthreads();
 
@@ -128,9 +162,7 @@ DEVICE void finish_buckets(const BucketArgs& args) {
     const bool is_short = bucket.length() <= SHORT_BUCKET;
     const u32 place = is_short ? bucket.begin + window.rank_of(slot, keys[item], bucket) : slot;
     args.out.store(origin + place, keys[item], values[item]);
-    if (!is_short && bucket.begin == slot) {
-      args.long_buckets.push<Key>({index, end_of_bucket(args, index, keys[item] >> args.low_bits)});
-    }
+    if (!is_short && window.descends_at(slot)) list_long_bucket(args, window, origin, slot);
   }
 }
 KERNEL_FOR_KEYS(finish_buckets, BucketArgs, MAP_THREADS)

@@ -16,15 +16,6 @@ struct StringRoundArgs {
   u32 descending;
 };
 
-// Where two strings first differ in [from, to), or `to`.
-DEVICE u32 first_difference(Bytes a, Bytes b, u32 from, u32 to) {
-  for (u32 position = from; position < to; position += 8) {
-    const u64 difference = a.word_at(position) ^ b.word_at(position);
-    if (difference) return min(position + (__ffsll(difference) - 1) / 8, to);
-  }
-  return to;
-}
-
 // A run's common prefix is the shortest that two neighbours in it have.
 //
 // `run_prefix` only falls, and never below its final value. So a stale read costs time, never the

@@ -81,3 +81,30 @@ constexpr u32 GATHER_MAX_COLUMNS = 32;
 constexpr u32 PREFIX_SPAN_BYTES = 128;
 // Threads that share the comparison of long strings when the rows alone would not fill the card.
 constexpr u32 PREFIX_TARGET_THREADS = 262144;
+
+// Window aggregates. Building the tree costs this many steps a value, and a frame at most this many
+// and two for each level, of which 2^31 rows have eight.
+constexpr u32 TREE_FAN_OUT = 16;
+
+// What the search for a Parquet page's bounds has found, as bits.
+constexpr u32 PAGE_HAS_BOUNDS = 1;
+constexpr u32 PAGE_HAS_NAN = 2;
+
+// Compression. A thread parses a stretch, whose end cuts a match short. At this length that costs about 1% of
+// the compressed size, and a block of threads covers the largest block that zstd allows.
+constexpr u32 STRETCH_BYTES = 512;
+// Positions are linked by a hash of so many bytes, which is three radix digits wide...
+constexpr u32 MATCH_HASH_BYTES = 5;
+constexpr u32 MATCH_HASH_BITS = 24;
+// ...and each tries so many earlier ones. That gives about the sizes of zstd's level 3.
+constexpr u32 MATCH_CANDIDATES = 4;
+constexpr u32 MIN_MATCH_BYTES = 4;
+// About what a match takes, without the bits of its offset.
+constexpr u32 MATCH_BITS = 10;
+
+// Fixed by zstd's format. A field has at most 53 symbols.
+constexpr u32 LITERAL_STREAMS = 4;
+constexpr u32 HUFFMAN_MAX_BITS = 11;
+constexpr u32 SEQUENCE_FIELDS = 3;
+constexpr u32 FSE_SYMBOLS = 64;
+constexpr u32 FSE_MAX_STATES = 512;

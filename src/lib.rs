@@ -16,7 +16,7 @@ mod table;
 pub use datafusion;
 
 pub use crate::device::{DeviceChoice, set_device_memory_cap, set_pinned_memory_cap};
-pub use crate::exec::GpuSortExec;
+pub use crate::exec::{GpuParquetSinkExec, GpuSortExec, GpuTable, GpuWindowExec, ResidentColumn};
 pub use crate::options::GpuSortOptions;
 #[cfg(feature = "proto")]
 pub use crate::planner::GpuSortCodec;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::{Result, config_datafusion_err, config_err};
 
-use crate::device::{DeviceChoice, DeviceResult, Gpu, GpuClient, MemoryLimits};
+use crate::device::{DeviceChoice, DeviceResult, GpuClient, MemoryLimits, fleet};
 
 /// The `gpu_sort.*` options, which `SET` changes and `SHOW` lists.
 ///
@@ -23,6 +23,18 @@ use crate::device::{DeviceChoice, DeviceResult, Gpu, GpuClient, MemoryLimits};
 pub struct GpuSortOptions {
     /// Whether new plans get a [`GpuSortExec`](crate::GpuSortExec). Default: true.
     pub enabled: bool,
+    /// Whether windows and `DISTINCT ON` get a [`GpuWindowExec`](crate::GpuWindowExec). If not, DataFusion
+    /// computes them above a GPU sort. Default: true.
+    pub windows: bool,
+    /// Whether sorted Parquet is written by a [`GpuParquetSinkExec`](crate::GpuParquetSinkExec). If not, DataFusion's
+    /// sink writes it above a GPU sort. Default: true.
+    pub parquet_writer: bool,
+    /// Whether the device may compress the Parquet pages that it encodes. If not, the codec's own library does, on the
+    /// host. Default: false.
+    pub compress_pages: bool,
+    /// Whether a Ballista scheduler plans a large `ORDER BY` as a sort for each range of keys. If not, one task merges
+    /// all rows. Default: true.
+    pub ranges: bool,
     /// The device that sorts.
     pub device: DeviceChoice,
     /// Inputs with fewer rows stay on the CPU, and the cost model decides for the others. `Some(0)`
@@ -42,6 +54,10 @@ impl Default for GpuSortOptions {
     fn default() -> Self {
         Self {
             enabled: true,
+            windows: true,
+            ranges: true,
+            parquet_writer: true,
+            compress_pages: false,
             device: DeviceChoice::Auto,
             min_rows: None,
             fallback: true,
@@ -72,7 +88,7 @@ impl GpuSortOptions {
     /// Blocks if the device is cold.
     pub(crate) fn open_client(&self) -> DeviceResult<Arc<GpuClient>> {
         let limits = MemoryLimits { device: self.device_memory_limit, pinned: self.pinned_memory_limit };
-        Ok(GpuClient::new(Gpu::open(self.device)?, limits))
+        fleet::open_client(self.device, limits)
     }
 }
 
@@ -94,7 +110,7 @@ const DEVICE: &str = if cfg!(feature = "emulator") {
     "'auto' or a device ordinal such as 0 ('emulator' needs the crate's feature of that name)"
 };
 
-const SETTINGS: [Setting; 6] = [
+const SETTINGS: [Setting; 10] = [
     Setting {
         name: "enabled",
         description: "Whether sorts may run on the GPU",
@@ -136,6 +152,34 @@ const SETTINGS: [Setting; 6] = [
         accepts: SIZE,
         show: |options| options.pinned_memory_limit.map(show_size),
         parse: |options, text| or_auto(text, parse_size).map(|value| options.pinned_memory_limit = value),
+    },
+    Setting {
+        name: "windows",
+        description: "Whether window functions and DISTINCT ON may run on the GPU, and not only their sorts",
+        accepts: BOOLEAN,
+        show: |options| Some(options.windows.to_string()),
+        parse: |options, text| text.parse().ok().map(|value| options.windows = value),
+    },
+    Setting {
+        name: "ranges",
+        description: "Whether a cluster sorts a large ORDER BY range by range, and not through one merge",
+        accepts: BOOLEAN,
+        show: |options| Some(options.ranges.to_string()),
+        parse: |options, text| text.parse().ok().map(|value| options.ranges = value),
+    },
+    Setting {
+        name: "parquet_writer",
+        description: "Whether sorted Parquet is encoded by the plugin, and not by DataFusion's sink",
+        accepts: BOOLEAN,
+        show: |options| Some(options.parquet_writer.to_string()),
+        parse: |options, text| text.parse().ok().map(|value| options.parquet_writer = value),
+    },
+    Setting {
+        name: "compress_pages",
+        description: "Whether Parquet pages may be compressed on the GPU, and not only encoded",
+        accepts: BOOLEAN,
+        show: |options| Some(options.compress_pages.to_string()),
+        parse: |options, text| text.parse().ok().map(|value| options.compress_pages = value),
     },
 ];
 

@@ -49,7 +49,7 @@ impl Case {
         match (is_right, outcome.metric("gpu_rows") == outcome.rows) {
             (true, true) => Ok(outcome),
             (false, _) => Err("the result is wrong".into()),
-            (_, false) => Err(format!("it ran on the CPU: {:?}", outcome.gpu_sorts()[0].cpu_reason()).into()),
+            (_, false) => Err(format!("it ran on the CPU: {:?}", outcome.cpu_reason()).into()),
         }
     }
 }

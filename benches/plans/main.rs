@@ -1,6 +1,5 @@
 //! Times the sorts that are not a plain large `ORDER BY`, beside stock DataFusion, with default options.
 
-mod copy;
 mod hazards;
 mod queries;
 mod sizes;
@@ -22,19 +21,17 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Limits,
-    Windows,
     Partitions,
     Sizes,
     Hazards,
-    Copy,
 }
 
 #[derive(Parser)]
 struct Args {
     /// What to run
-    #[arg(long, value_delimiter = ',', default_value = "limits,windows,partitions,sizes,hazards,copy")]
+    #[arg(long, value_delimiter = ',', default_value = "limits,partitions,sizes,hazards")]
     parts: Vec<Part>,
-    /// TPC-H scale factor for the limits, the windows and the copy
+    /// TPC-H scale factor for the limits
     #[arg(long, default_value_t = 10.0)]
     scale: f64,
     /// Timed runs of each side, after one that warms it up; the median counts
@@ -46,9 +43,6 @@ struct Args {
     /// Time one size in this state, and print the samples. The sizes start this for themselves.
     #[arg(long, hide = true)]
     sample: Option<sizes::State>,
-    /// Keep the copy's files in this folder, for `benches/peers.py`
-    #[arg(long)]
-    copy_folder: Option<PathBuf>,
     /// Measure one side of this hazard, with the Parquet file that one of the next two names.
     #[arg(long, hide = true)]
     hazard: Option<usize>,
@@ -77,11 +71,7 @@ async fn main() -> Result<()> {
         hazards::compare(args.repeats).await?;
     }
     warm_up(DeviceChoice::Auto)?;
-    if args.parts.contains(&Part::Copy) {
-        let temporary = tempfile::tempdir()?;
-        copy::compare(args.scale, args.copy_folder.as_deref().unwrap_or(temporary.path()), args.repeats).await?;
-    }
-    if !args.parts.iter().any(|part| matches!(part, Part::Limits | Part::Windows | Part::Partitions)) {
+    if !args.parts.iter().any(|part| matches!(part, Part::Limits | Part::Partitions)) {
         return Ok(());
     }
     println!("query                       stock ms     gpu ms  speed-up   gpu_rows");
@@ -90,14 +80,8 @@ async fn main() -> Result<()> {
             Queries::new(Table::lineitem_of_rows(rows), args.repeats)?.partitions(rows).await?;
         }
     }
-    if args.parts.iter().any(|part| matches!(part, Part::Limits | Part::Windows)) {
-        let queries = Queries::new(Table::lineitem(args.scale), args.repeats)?;
-        if args.parts.contains(&Part::Limits) {
-            queries.limits().await?;
-        }
-        if args.parts.contains(&Part::Windows) {
-            queries.windows().await?;
-        }
+    if args.parts.contains(&Part::Limits) {
+        Queries::new(Table::lineitem(args.scale), args.repeats)?.limits().await?;
     }
     Ok(())
 }

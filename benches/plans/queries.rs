@@ -1,17 +1,14 @@
-//! Limits, window functions, and sorts of partitions side by side.
+//! Limits, and sorts of partitions side by side.
 
 use std::num::NonZero;
-use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortOptions;
-use datafusion::catalog::MemTable;
-use datafusion::prelude::col;
 
 use crate::Result;
 use crate::support::table::Table;
 use crate::support::verify::{checksum, is_sorted};
-use crate::support::{Batches, Outcome, Sessions, median_run, run, warm_median_run};
+use crate::support::{Batches, Sessions, median_run, run};
 
 pub struct Queries {
     sessions: Sessions,
@@ -29,7 +26,7 @@ impl Queries {
                 "SELECT l_extendedprice, l_shipdate, l_orderkey FROM lineitem ORDER BY l_extendedprice DESC LIMIT {limit}"
             );
             // Tied rows may differ, so only the keys are compared.
-            let (output, _) = self.compare(&format!("LIMIT {limit}"), &sql, &[0]).await?;
+            let output = self.compare(&format!("LIMIT {limit}"), &sql, &[0]).await?;
             if !is_sorted(&output, &[SortOptions { descending: true, nulls_first: true }])? {
                 return Err(format!("{sql}: the result is out of order").into());
             }
@@ -37,28 +34,9 @@ impl Queries {
         Ok(())
     }
 
-    pub async fn windows(&self) -> Result<()> {
-        let numbered = "SELECT l_suppkey, l_extendedprice, row_number() OVER (PARTITION BY l_suppkey ORDER BY l_extendedprice) FROM lineitem";
-        self.compare("row_number()", numbered, &[0, 1, 2]).await?;
-
-        let ranked = |table| format!("SELECT l_extendedprice, rank() OVER (ORDER BY l_extendedprice) FROM {table}");
-        let (_, with_sort) = self.compare("rank()", &ranked("lineitem"), &[0, 1]).await?;
-        let sorted = run(&self.sessions.gpu, "SELECT l_extendedprice FROM lineitem ORDER BY 1", Batches::Keep).await?;
-        let order = vec![vec![col("l_extendedprice").sort(true, false)]];
-        let table = MemTable::try_new(sorted.plan.schema(), vec![sorted.batches])?.with_sort_order(order);
-        self.sessions.stock.register_table("sorted", Arc::new(table))?;
-        let without_sort = warm_median_run(&self.sessions.stock, &ranked("sorted"), self.repeats).await?;
-        let excess = 100.0 * (with_sort.ms() / without_sort.ms() - 1.0);
-        println!(
-            "{:24} {:11.1}   the GPU's rank() takes {excess:+.1}% over this",
-            "rank(), input sorted",
-            without_sort.ms()
-        );
-        Ok(())
-    }
-
     /// Shows whether the cost model chooses well: as it chooses, and with the device forced.
     pub async fn partitions(&self, rows: usize) -> Result<()> {
+        self.sessions.gpu.sql("SET gpu_sort.windows = false").await?;
         for choice in ["default", "forced"] {
             if choice == "forced" {
                 self.sessions.gpu.sql("SET gpu_sort.min_rows = 0").await?;
@@ -73,7 +51,7 @@ impl Queries {
     }
 
     /// Prints both times, and checks that both results hold the same rows in the columns `compared`.
-    async fn compare(&self, name: &str, sql: &str, compared: &[usize]) -> Result<(Vec<RecordBatch>, Outcome)> {
+    async fn compare(&self, name: &str, sql: &str, compared: &[usize]) -> Result<Vec<RecordBatch>> {
         let Sessions { stock, gpu } = &self.sessions;
         let digest = |batches: &[RecordBatch]| -> Result<_> {
             let columns: std::result::Result<Vec<_>, _> = batches.iter().map(|batch| batch.project(compared)).collect();
@@ -88,6 +66,6 @@ impl Queries {
         let gpu = median_run(gpu, sql, Batches::Drop, self.repeats).await?;
         let (speed_up, gpu_rows) = (stock.ms() / gpu.ms(), gpu.metric("gpu_rows"));
         println!("{name:24} {:11.1} {:10.1} {speed_up:9.2} {gpu_rows:10}", stock.ms(), gpu.ms());
-        Ok((output, gpu))
+        Ok(output)
     }
 }

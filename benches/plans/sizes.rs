@@ -10,7 +10,7 @@ use datafusion_gpu_sort::{DeviceChoice, warm_up};
 
 use crate::Result;
 use crate::support::table::Table;
-use crate::support::{Batches, Sessions, run};
+use crate::support::{Batches, Pair, Sessions, median, run, run_in_turns};
 
 const SQL: &str =
     "SELECT l_linenumber, l_suppkey, l_orderkey, l_partkey FROM lineitem ORDER BY l_linenumber, l_suppkey, l_orderkey";
@@ -21,9 +21,6 @@ pub enum State {
     Cold,
     Absent,
 }
-
-/// Stock's time, the plugin's, and the rows that the GPU sorted.
-type Sample = (f64, f64, usize);
 
 /// Short runs are noisier, and need more samples.
 fn samples_wanted(rows: usize) -> usize {
@@ -43,12 +40,7 @@ pub fn compare(sizes: &[NonZero<usize>]) -> Result<()> {
             while samples.len() < samples_wanted(rows) {
                 samples.extend(sample_in_child(*state, rows)?);
             }
-            let median = |time: fn(&Sample) -> f64| {
-                let mut times: Vec<f64> = samples.iter().map(time).collect();
-                times.sort_by(f64::total_cmp);
-                times[times.len() / 2]
-            };
-            let (stock, plugin) = (median(|sample| sample.0), median(|sample| sample.1));
+            let (stock, plugin) = (median(samples.iter().map(|it| it.0)), median(samples.iter().map(|it| it.1)));
             let (state, difference) = (format!("{state:?}"), 100.0 * (plugin / stock - 1.0));
             println!("{rows:9}  {state:7} {stock:10.2} {plugin:10.2} {difference:+10.1}% {:10}", samples[0].2);
         }
@@ -56,7 +48,7 @@ pub fn compare(sizes: &[NonZero<usize>]) -> Result<()> {
     Ok(())
 }
 
-fn sample_in_child(state: State, rows: usize) -> Result<Vec<Sample>> {
+fn sample_in_child(state: State, rows: usize) -> Result<Vec<Pair>> {
     let mut child = Command::new(std::env::current_exe()?);
     child.args(["--sample", &format!("{state:?}").to_lowercase(), "--rows", &rows.to_string()]);
     if state == State::Absent {
@@ -80,21 +72,7 @@ pub async fn sample(state: State, rows: usize) -> Result<()> {
 
     // Sorts of a million rows in all would start a cold GPU in the background.
     let pairs = samples_wanted(rows).min(if state == State::Cold { (1_000_000 / rows).max(1) } else { usize::MAX });
-    let mut samples: Vec<Sample> = Vec::new();
-    for pair in 0..pairs {
-        // Whichever runs second finds the heap as the first left it, so they take turns.
-        let (without, with) = match pair % 2 {
-            0 => (run(&stock, SQL, Batches::Drop).await?, run(&gpu, SQL, Batches::Drop).await?),
-            _ => {
-                let with = run(&gpu, SQL, Batches::Drop).await?;
-                (run(&stock, SQL, Batches::Drop).await?, with)
-            }
-        };
-        if with.rows != without.rows {
-            return Err("the plugin lost or gained rows".into());
-        }
-        samples.push((without.ms(), with.ms(), with.metric("gpu_rows")));
-    }
+    let samples = run_in_turns(&Sessions { stock, gpu }, SQL, pairs).await?;
     println!("{}", serde_json::to_string(&samples)?);
     Ok(())
 }

@@ -16,12 +16,14 @@ use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
+use datafusion::common::exec_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionContext;
-use datafusion_gpu_sort::{GpuSortExec, GpuSortSessionExt};
+use datafusion_gpu_sort::{GpuParquetSinkExec, GpuSortExec, GpuSortSessionExt, GpuTable, GpuWindowExec};
 use futures::TryStreamExt;
+use serde_json::Value;
 
 use self::table::Table;
 
@@ -55,6 +57,14 @@ pub struct Sessions {
 impl Sessions {
     pub fn new(table: &Table) -> Result<Self> {
         Self::over(table.name, Arc::new(table.provider()?))
+    }
+
+    /// The plugin's session has it as a `GpuTable`.
+    pub fn resident(table: &Table) -> Result<Self> {
+        let sessions = Self::new(table)?;
+        sessions.gpu.deregister_table(table.name)?;
+        sessions.gpu.register_table(table.name, Arc::new(GpuTable::from(table.provider()?)))?;
+        Ok(sessions)
     }
 
     pub async fn over_parquet(name: &str, file: &Path) -> Result<Self> {
@@ -133,19 +143,65 @@ impl Outcome {
         self.elapsed.as_secs_f64() * 1e3
     }
 
-    pub fn gpu_sorts(&self) -> Vec<&GpuSortExec> {
-        let (mut sorts, mut nodes) = (Vec::new(), vec![&self.plan]);
+    /// The plan's GPU sorts, windows and writers.
+    fn gpu_nodes(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        let (mut found, mut nodes) = (Vec::new(), vec![&self.plan]);
         while let Some(node) = nodes.pop() {
-            sorts.extend(node.downcast_ref::<GpuSortExec>());
+            found.extend(Some(node).filter(|node| {
+                node.is::<GpuSortExec>() || node.is::<GpuWindowExec>() || node.is::<GpuParquetSinkExec>()
+            }));
             nodes.extend(node.children());
         }
-        sorts
+        found
     }
 
-    /// Summed over the plan's GPU sorts. Times are in nanoseconds.
+    pub fn cpu_reason(&self) -> Option<String> {
+        self.gpu_nodes().into_iter().find_map(|node| node.downcast_ref().and_then(GpuSortExec::cpu_reason))
+    }
+
+    /// Summed over the plan's GPU nodes. Times are in nanoseconds.
     pub fn metric(&self, name: &str) -> usize {
         let values =
-            self.gpu_sorts().into_iter().filter_map(|sort| sort.metrics()?.sum(|metric| metric.value().name() == name));
+            self.gpu_nodes().into_iter().filter_map(|node| node.metrics()?.sum(|metric| metric.value().name() == name));
         values.map(|value| value.as_usize()).sum()
+    }
+}
+
+/// Stock's time, the plugin's, and the rows that the GPU took.
+pub type Pair = (f64, f64, usize);
+
+/// Whichever side runs second finds the heap as the first left it, so they take turns.
+pub async fn run_in_turns(Sessions { stock, gpu }: &Sessions, sql: &str, count: usize) -> Result<Vec<Pair>> {
+    let mut pairs = Vec::new();
+    for pair in 0..count {
+        let (without, with) = match pair % 2 {
+            0 => (run(stock, sql, Batches::Drop).await?, run(gpu, sql, Batches::Drop).await?),
+            _ => {
+                let with = run(gpu, sql, Batches::Drop).await?;
+                (run(stock, sql, Batches::Drop).await?, with)
+            }
+        };
+        if with.rows != without.rows {
+            return exec_err!("the plugin lost or gained rows");
+        }
+        pairs.push((without.ms(), with.ms(), with.metric("gpu_rows")));
+    }
+    Ok(pairs)
+}
+
+pub fn median(times: impl Iterator<Item = f64>) -> f64 {
+    let mut times: Vec<f64> = times.collect();
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
+
+/// Prints the ratio of two fields over all results.
+pub fn summarize(results: &[Value], over: &str, under: &str) {
+    let ratios = results.iter().filter_map(|result| Some(result[over].as_f64()? / result[under].as_f64()?));
+    let mut ratios: Vec<f64> = ratios.collect();
+    ratios.sort_by(f64::total_cmp);
+    if let (Some(least), Some(most)) = (ratios.first(), ratios.last()) {
+        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+        println!("{over} / {under}: geometric mean {mean:.2}, from {least:.2} to {most:.2}");
     }
 }

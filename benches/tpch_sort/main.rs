@@ -3,6 +3,7 @@
 mod cold;
 #[path = "../../src/bin/cli/link.rs"]
 mod link;
+mod pages;
 mod shapes;
 #[path = "../support/mod.rs"]
 mod support;
@@ -19,7 +20,7 @@ use self::link::Link;
 use self::support::table::{Table, used_bytes};
 use self::support::verify::is_sorted_permutation;
 use self::support::workload::Workload;
-use self::support::{Batches, Sessions, median_run, run, warm_median_run};
+use self::support::{Batches, Sessions, median_run, run, summarize, warm_median_run};
 
 #[derive(Parser)]
 struct Args {
@@ -35,6 +36,9 @@ struct Args {
     /// Do not run stock DataFusion
     #[arg(long)]
     skip_stock: bool,
+    /// Keep the table on the GPU, and also time two pages of it
+    #[arg(long)]
+    resident: bool,
     /// Put the table's rows in random order first
     #[arg(long)]
     shuffle: bool,
@@ -93,6 +97,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
     summarize(&results, "stock_ms", "gpu_ms");
     summarize(&results, "gpu_ms", "floor_ms");
     summarize(&results, "gpu_collected_ms", "floor_ms");
+    let on_device = results.iter().filter_map(|result| result["sort_ms"].as_f64());
+    println!("sort_ms: geometric mean {:.1}", (on_device.map(f64::ln).sum::<f64>() / results.len() as f64).exp());
+    if bench.args.resident {
+        pages::compare(&Sessions::resident(&lineitem)?, bench.args.repeats, bench.args.skip_stock).await?;
+    }
     for name in shapes {
         let (table, workload) = shapes::generate(name, &lineitem)?;
         results.push(bench.measure(&table, &workload).await?);
@@ -106,6 +115,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
             "device": device,
             "scale": bench.args.scale,
             "repeats": bench.args.repeats,
+            "resident": bench.args.resident,
             "shuffled": bench.args.shuffle,
             "upload_gb_s": bench.link.upload / 1e9,
             "download_gb_s": bench.link.download / 1e9,
@@ -118,7 +128,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
 impl Bench {
     async fn measure(&self, table: &Table, workload: &Workload) -> Result<Value, Box<dyn Error>> {
-        let (Sessions { stock, gpu }, sql) = (&Sessions::new(table)?, workload.sql());
+        let (Sessions { stock, gpu }, sql) =
+            (&if self.args.resident { Sessions::resident(table) } else { Sessions::new(table) }?, workload.sql());
         let input = table.select(&workload.columns())?;
         let bytes: usize = input.iter().map(used_bytes).sum();
         let floor_ms = 1e3 * bytes as f64 * (1.0 / self.link.upload + 1.0 / self.link.download);
@@ -162,15 +173,5 @@ impl Bench {
             "gpu_rows": streamed.metric("gpu_rows"),
             "verified": verified,
         }))
-    }
-}
-
-fn summarize(results: &[Value], over: &str, under: &str) {
-    let ratios = results.iter().filter_map(|result| Some(result[over].as_f64()? / result[under].as_f64()?));
-    let mut ratios: Vec<f64> = ratios.collect();
-    ratios.sort_by(f64::total_cmp);
-    if let (Some(least), Some(most)) = (ratios.first(), ratios.last()) {
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        println!("{over} / {under}: geometric mean {mean:.2}, from {least:.2} to {most:.2}");
     }
 }

@@ -1,4 +1,4 @@
-//! Starts a Ballista scheduler and two executors on loopback, and times sorts with and without the GPU.
+//! Starts Ballista clusters of one, two and four executors on loopback, and times sorts with and without the plugin.
 //!
 //! `cargo run --release --features ballista --example cluster -- [scale factor]`
 
@@ -15,12 +15,11 @@ use std::process::Command;
 use std::time::Instant;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::prelude::SessionContext;
 use datafusion_gpu_sort::ballista::connect;
 
 use self::loopback::Cluster;
-use self::support::table::Table;
+use self::support::table::{Table, sql_string};
 use self::support::verify::{checksum, is_sorted};
 use self::support::{Sessions, cores};
 
@@ -29,9 +28,13 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// Tells a child of this program what to be.
 const ROLE: &str = "GPU_SORT_EXAMPLE_ROLE";
 
+const EXECUTOR_CORES: usize = 4;
+const SORTED: &str = "SELECT l_linenumber, l_suppkey, l_orderkey, l_partkey FROM lineitem ORDER BY 1, 2, 3";
+
 /// Each with the number of its first columns that its result is in order of.
-const QUERIES: [(&str, usize, &str); 3] = [
-    ("ORDER BY", 3, "SELECT l_linenumber, l_suppkey, l_orderkey, l_partkey FROM lineitem ORDER BY 1, 2, 3"),
+const QUERIES: [(&str, usize, &str); 4] = [
+    ("ORDER BY", 3, SORTED),
+    ("COPY", 0, SORTED),
     (
         "window",
         0,
@@ -59,36 +62,61 @@ fn main() -> Result<()> {
 async fn compare(scale: f64) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let data = write_table(folder.path(), scale).await?;
+    for executors in [1, 2, 4] {
+        println!("{executors} executor(s) of {EXECUTOR_CORES} cores");
+        let (cluster, session) = start(executors, folder.path()).await?;
+        session.register_parquet("lineitem", &data, Default::default()).await?;
+        for (name, keys, query) in QUERIES.into_iter().take(if executors == 4 { QUERIES.len() } else { 2 }) {
+            let (mut times, mut answers) = (Vec::new(), Vec::new());
+            // Each side has one run to warm up.
+            for with_plugin in [false, true, false, true] {
+                let output = tempfile::tempdir_in(&folder)?;
+                session.sql(&format!("SET gpu_sort.enabled = {with_plugin}")).await?;
+                let (seconds, answer) = time(&session, query, keys, (name == "COPY").then_some(output.path())).await?;
+                times.push(seconds);
+                answers.push(answer);
+            }
+            if answers.iter().any(|answer| *answer != answers[0]) {
+                return Err(format!("the results of the {name} differ").into());
+            }
+            println!(
+                "  {name}: {:.2} s stock, {:.2} s with the plugin, {:.1} times",
+                times[2],
+                times[3],
+                times[2] / times[3]
+            );
+            print_stages(&cluster)?;
+        }
+    }
+    println!("targets: 3 times for ORDER BY, and 5 times for COPY");
+    Ok(())
+}
+
+async fn start(executors: usize, folder: &Path) -> Result<(Cluster, SessionContext)> {
     let in_role = |role| -> Result<Command> {
         let mut command = Command::new(env::current_exe()?);
-        command.env(ROLE, role).args(["--log-level-setting", "WARN"]);
+        command.env(ROLE, role).args(["--log-level-setting", "ERROR"]);
         Ok(command)
     };
     let mut cluster = Cluster::start(in_role("scheduler")?)?;
-    for _ in 0..2 {
-        cluster.add_executor(in_role("executor")?, cores().div_ceil(2), folder.path())?;
+    for _ in 0..executors {
+        cluster.add_executor(in_role("executor")?, EXECUTOR_CORES, folder)?;
     }
-
     let session = connect(&cluster.url).await?;
-    session.sql(&format!("SET datafusion.execution.target_partitions = {}", cores())).await?;
+    session.sql(&format!("SET datafusion.execution.target_partitions = {}", executors * EXECUTOR_CORES)).await?;
     // Ballista would join partitions of up to 64 MiB by hashing, which sorts nothing.
     for limit in ["broadcast_join_threshold_bytes", "hash_join_max_build_partition_bytes"] {
         session.sql(&format!("SET ballista.optimizer.{limit} = 1")).await?;
     }
-    session.register_parquet("lineitem", &data, Default::default()).await?;
-    for (name, keys, sql) in QUERIES {
-        // Each side has one run to warm up.
-        time(&session, false, sql, keys).await?;
-        let explained = session.sql(&format!("EXPLAIN ANALYZE {sql}")).await?.collect().await?;
-        if !pretty_format_batches(&explained)?.to_string().contains("gpu_rows") {
-            return Err(format!("the plan of the {name} has no sort for the plugin").into());
-        }
-        let ((stock, expected), (gpu, actual)) =
-            (time(&session, false, sql, keys).await?, time(&session, true, sql, keys).await?);
-        println!("{name}: {stock:.2} s with stock sorts, {gpu:.2} s with the plugin");
-        if actual != expected {
-            return Err("the results differ".into());
-        }
+    Ok((cluster, session))
+}
+
+fn print_stages(cluster: &Cluster) -> Result<()> {
+    for (number, tasks) in cluster.last_job()?.iter().enumerate() {
+        let (start, end) = (tasks.iter().map(|task| task.start).min(), tasks.iter().map(|task| task.end).max());
+        let (ms, busiest) =
+            (end.unwrap_or(0) - start.unwrap_or(0), tasks.iter().map(|task| task.rows).max().unwrap_or(0));
+        println!("    stage {number}: {ms} ms, {} task(s), of which the busiest returned {busiest} rows", tasks.len());
     }
     Ok(())
 }
@@ -106,12 +134,20 @@ async fn write_table(folder: &Path, scale: f64) -> Result<String> {
     Ok(data)
 }
 
-/// Returns the seconds, and a checksum of the rows.
-async fn time(session: &SessionContext, on_gpu: bool, sql: &str, keys: usize) -> Result<(f64, (usize, u64))> {
-    session.sql(&format!("SET gpu_sort.enabled = {on_gpu}")).await?;
+/// Returns the seconds, and a checksum of the rows, which may be written to a folder.
+async fn time(session: &SessionContext, query: &str, keys: usize, to: Option<&Path>) -> Result<(f64, (usize, u64))> {
+    let sql = to
+        .map_or(query.into(), |folder| format!("COPY ({query}) TO {} STORED AS PARQUET", sql_string(&folder.join(""))));
     let start = Instant::now();
-    let batches = session.sql(sql).await?.collect().await?;
+    let mut batches = session.sql(&sql).await?.collect().await?;
     let seconds = start.elapsed().as_secs_f64();
+    if let Some(folder) = to {
+        batches = SessionContext::new()
+            .read_parquet(folder.to_string_lossy().as_ref(), Default::default())
+            .await?
+            .collect()
+            .await?;
+    }
     if keys > 0 && !is_sorted(&batches, &vec![SortOptions::default(); keys])? {
         return Err("the result is out of order".into());
     }

@@ -104,9 +104,16 @@ T __ldg(const T* address) {
     return old;                       \
   }
 EMULATED_ATOMIC(atomicAdd, old + value)
+EMULATED_ATOMIC(atomicAnd, old & value)
 EMULATED_ATOMIC(atomicOr, old | value)
 EMULATED_ATOMIC(atomicMin, min(old, value))
 EMULATED_ATOMIC(atomicMax, max(old, value))
+
+inline unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value) {
+  const unsigned old = *address;
+  if (old == expected) *address = value;
+  return old;
+}
 
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }

@@ -48,6 +48,14 @@ DEVICE void for_each_item(Index count, Visit visit) {
   for_each_in_tile(blockIdx.x, count, visit);
 }
 
+// The same for a long body, which would take four times the code and gain nothing if it were unrolled.
+template <typename Visit>
+DEVICE void for_each_item_rolled(u32 count, Visit visit) {
+  const u32 end = min((blockIdx.x + 1) * MAP_TILE, count);
+#pragma unroll 1
+  for (u32 index = blockIdx.x * MAP_TILE + threadIdx.x; index < end; index += MAP_THREADS) visit(index);
+}
+
 // For a grid of any size.
 template <typename Visit>
 DEVICE void for_each_item_looping(u32 count, Visit visit) {

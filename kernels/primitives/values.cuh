@@ -75,6 +75,15 @@ struct Bytes {
   }
 };
 
+// Where two strings first differ in [from, to), or `to`.
+DEVICE u32 first_difference(Bytes a, Bytes b, u32 from, u32 to) {
+  for (u32 position = from; position < to; position += 8) {
+    const u64 difference = a.word_at(position) ^ b.word_at(position);
+    if (difference) return min(position + (__ffsll(difference) - 1) / 8, to);
+  }
+  return to;
+}
+
 DEVICE u64 reverse_bytes(u64 word) {
   return u64(__byte_perm(u32(word), 0, 0x0123)) << 32 | __byte_perm(u32(word >> 32), 0, 0x0123);
 }

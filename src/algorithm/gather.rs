@@ -2,7 +2,7 @@
 
 use super::map_blocks;
 use super::tuning::{GATHER_MAX_COLUMNS, MAP_THREADS};
-use crate::device::{DevicePtr, DeviceResult, Kernel, Stream};
+use crate::device::{DeviceBuffer, DevicePtr, DeviceResult, Kernel, Stream};
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -32,6 +32,13 @@ struct GatherArgs {
     rows: u32,
 }
 
+#[repr(C)]
+struct NumberArgs {
+    order: DevicePtr,
+    rows: u32,
+}
+
+const NUMBER_ROWS: Kernel<NumberArgs> = Kernel::new(c"number_rows", MAP_THREADS);
 const GATHER_FIXED: Kernel<GatherArgs> = Kernel::new(c"gather_fixed", MAP_THREADS);
 
 /// Sets `out[i] = values[order[i]]` in each column, for `rows` u32 indices.
@@ -51,4 +58,12 @@ pub unsafe fn gather(stream: &Stream, columns: &[GatherColumn], order: DevicePtr
         unsafe { stream.launch(&GATHER_FIXED, map_blocks(rows) * group.len(), &args) }?;
     }
     Ok(())
+}
+
+/// 0, 1, 2, ... as u32: the order that leaves every row in its place.
+pub fn row_numbers(stream: &Stream, rows: usize) -> DeviceResult<DeviceBuffer> {
+    let order = stream.allocate::<u32>(rows)?;
+    // SAFETY: `order` has a value for each row.
+    unsafe { stream.launch(&NUMBER_ROWS, map_blocks(rows), &NumberArgs { order: order.ptr(), rows: rows as u32 }) }?;
+    Ok(order)
 }

@@ -2,7 +2,7 @@
 //!
 //! Radix passes over only the top digits leave buckets that fit on chip, where they are finished.
 //! A bucket that is still long gets radix passes of its own, so skew costs no more than a plain
-//! radix sort and one copy.
+//! radix sort and one copy. One that holds a single key, however many times, needs none.
 
 use super::Pairs;
 use super::pairs::{KeyedKernel, RawPairs};
@@ -13,6 +13,7 @@ use crate::device::{DevicePtr, DeviceResult, Stream};
 
 const MAX_DIGITS: usize = 64 / RADIX_BITS;
 const SHORT_BUCKET: usize = 32;
+pub(super) const BUCKET_TILE: usize = MAP_THREADS * BUCKET_ITEMS - 2 * SHORT_BUCKET;
 
 #[repr(C)]
 struct CollisionArgs {
@@ -28,6 +29,7 @@ struct BucketArgs {
     input: RawPairs,
     out: RawPairs,
     long_buckets: RawLists,
+    listed: DevicePtr,
     count: u32,
     low_bits: u32,
 }
@@ -42,7 +44,7 @@ pub(super) fn fewest_top_digits(count: usize) -> usize {
     (1..MAX_DIGITS).find(|digits| count >> (digits * RADIX_BITS) <= HYBRID_BUCKET_KEYS).unwrap_or(MAX_DIGITS)
 }
 
-/// How many top digits leave short buckets, judged by a sample of the keys. `None` if that is over `most`.
+/// How many top digits leave buckets that are short or of one key, judged by a sample. `None` if that is over `most`.
 pub(super) fn sampled_top_digits(stream: &Stream, pairs: &Pairs, most: usize) -> DeviceResult<Option<usize>> {
     let mut candidates = fewest_top_digits(pairs.count)..=most;
     if candidates.is_empty() || pairs.count < MAP_THREADS {
@@ -63,8 +65,13 @@ pub(super) fn sampled_top_digits(stream: &Stream, pairs: &Pairs, most: usize) ->
         stream.launch(COUNT_COLLISIONS.of(pairs), samples / MAP_THREADS * (samples / COLLISION_PARTNERS), &args)
     }?;
     let collisions: [u32; MAX_DIGITS] = stream.read(collisions.ptr())?;
-    let bucket_keys = |digits: usize| collisions[digits - 1] as usize * pairs.count / (samples * samples / 2);
-    Ok(candidates.find(|&digits| bucket_keys(digits) <= HYBRID_BUCKET_KEYS))
+    let are_few = |collisions: u32| collisions as usize * pairs.count / (samples * samples / 2) <= HYBRID_BUCKET_KEYS;
+    let short = candidates.find(|&digits| are_few(collisions[digits - 1]));
+
+    // A single stray key would cost a heavy key's bucket all passes. One more digit makes that rare.
+    let equal_pairs = collisions[MAX_DIGITS - 1];
+    let heavy_keys_apart = (2..=most).find(|&digits| are_few(collisions[digits - 2].wrapping_sub(equal_pairs)));
+    Ok(short.or(heavy_keys_apart))
 }
 
 pub(super) fn hybrid_sort(stream: &Stream, mut pairs: Pairs, top_digits: usize) -> DeviceResult<Pairs> {
@@ -82,11 +89,12 @@ pub(super) fn sort_buckets(stream: &Stream, pairs: Pairs, low_bits: u32) -> Devi
 
 fn finish(stream: &Stream, mut pairs: Pairs, mut spare: Pairs, low_bits: u32) -> DeviceResult<Pairs> {
     let long = SegmentLists::new(stream, pairs.count, usize::MAX, SHORT_BUCKET + 1)?;
+    let listed = stream.filled::<u32>(pairs.count.div_ceil(SHORT_BUCKET * 32), 0)?;
     let (input, out) = pairs.moving_to(&mut spare);
-    let args = BucketArgs { input, out, long_buckets: long.raw, count: pairs.count as u32, low_bits };
-    let tile = MAP_THREADS * BUCKET_ITEMS - 2 * SHORT_BUCKET;
-    // SAFETY: both buffers have `count` pairs, and the lists have room for every bucket that is not short.
-    unsafe { stream.launch(FINISH_BUCKETS.of(&pairs), pairs.count.div_ceil(tile), &args) }?;
+    let args =
+        BucketArgs { input, out, long_buckets: long.raw, listed: listed.ptr(), count: pairs.count as u32, low_bits };
+    // SAFETY: both buffers have `count` pairs, and the lists and `listed` have room for every bucket that is not short.
+    unsafe { stream.launch(FINISH_BUCKETS.of(&pairs), pairs.count.div_ceil(BUCKET_TILE), &args) }?;
     long.sort(stream, &mut pairs, Some(spare), low_bits)?;
     Ok(pairs)
 }

@@ -1,6 +1,8 @@
 //! Launch plans over plain device buffers. Nothing here knows Arrow or DataFusion.
 
+mod bit_index;
 mod bitonic;
+pub mod compress;
 mod dispatch;
 mod gather;
 mod hybrid;
@@ -21,9 +23,10 @@ mod tests;
 mod ties;
 pub mod tuning;
 
+pub use bit_index::{BitIndex, RawBitIndex};
 pub use bitonic::BITONIC_MAX_KEYS;
 pub use dispatch::{Algorithm, sort};
-pub use gather::{GatherColumn, gather};
+pub use gather::{GatherColumn, gather, row_numbers};
 pub use merge::merge_runs;
 pub use pairs::{Pairs, Words};
 pub use records::{KeyEncoding, Records, gather_records};

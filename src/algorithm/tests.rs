@@ -2,7 +2,7 @@
 
 use rand::prelude::*;
 
-use super::hybrid::{hybrid_sort, sampled_top_digits, sort_buckets};
+use super::hybrid::{BUCKET_TILE, hybrid_sort, sampled_top_digits, sort_buckets};
 use super::presorted::number_if_in_order;
 use super::radix::radix_sorted;
 use super::sample::split_into_ranges;
@@ -139,7 +139,26 @@ fn the_sample_tells_how_many_digits_make_short_buckets() {
         |keys: Vec<u64>| sampled_top_digits(&stream, &upload(&stream, &with_values(&keys), 64), 6).unwrap();
     assert_eq!(top_digits(keys(Uniform, 300_000, 64)), Some(2));
     assert_eq!(top_digits(keys(Uniform, 300_000, 40)), Some(5));
-    assert_eq!(top_digits(keys(FewDistinct, 300_000, 64)), None);
+    assert_eq!(top_digits(keys(FewDistinct, 300_000, 64)), Some(2));
+    let half_heavy = keys(Uniform, 300_000, 64).into_iter().map(|key| if key % 2 == 0 { key } else { 1 << 60 });
+    assert_eq!(top_digits(half_heavy.collect()), Some(3));
+    assert_eq!(top_digits(keys(Uniform, 300_000, 4)), None);
+}
+
+#[test]
+fn a_long_bucket_is_sorted_wherever_its_few_stray_keys_are() {
+    let (stream, tile) = (stream(), BUCKET_TILE);
+    let lengths = [33, 40, 3 * tile - 73, 33, 2 * tile + 9, 64];
+    let heavy: Vec<u64> = (1..).zip(lengths).flat_map(|(top, length)| vec![top << 40 | 1; length]).collect();
+    let borders = [1, 32, 34, 72, 74, tile, 2 * tile, 3 * tile, 3 * tile + 33, 4 * tile, heavy.len() - 2];
+    let single = borders.iter().flat_map(|&border| [border - 1, border, border + 1]).map(|stray| vec![stray]);
+    for strays in single.chain([vec![], borders.to_vec(), (0..heavy.len()).step_by(50).collect()]) {
+        let mut keys = heavy.clone();
+        strays.iter().for_each(|&stray| keys[stray] -= 1);
+        let input = with_values(&keys);
+        let output = sort_buckets(&stream, upload(&stream, &input, 64), 8).unwrap();
+        assert_same(download(&stream, &output), sorted(input), strays);
+    }
 }
 
 #[test]

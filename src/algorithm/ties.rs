@@ -7,7 +7,7 @@ use super::presorted::number_if_in_order;
 use super::scan::{scan_blocks, tile_offsets};
 use super::select::radix_select;
 use super::tuning::{MAP_THREADS, MERGE_SORT_FAN_IN, ORDER_CHECK_MIN_KEYS, SCAN_THREADS};
-use super::{Algorithm, BITONIC_MAX_KEYS, Pairs, Words, bit_width, map_blocks, merge_runs, sort};
+use super::{Algorithm, BITONIC_MAX_KEYS, Pairs, Words, bit_width, map_blocks, merge_runs, row_numbers, sort};
 use crate::device::{DeviceBuffer, DevicePtr, DeviceResult, Kernel, Stream};
 
 /// Which runs of tied rows a round takes up.
@@ -222,14 +222,7 @@ impl<'a> Permutation<'a> {
 
     /// The row at each place, as u32 indices.
     pub fn into_order(self) -> DeviceResult<DeviceBuffer> {
-        if let Some(order) = self.order {
-            return Ok(order);
-        }
-        // All rows tie. A stable sort of equal keys numbers them.
-        let keys = self.stream.filled::<u32>(self.rows, 0)?;
-        let values = self.stream.allocate::<u32>(self.rows)?;
-        let pairs = Pairs { keys, values, numbered: true, count: self.rows, bits: 1 };
-        Ok(sort(self.stream, pairs, Algorithm::Auto)?.values)
+        self.order.map_or_else(|| row_numbers(self.stream, self.rows), Ok)
     }
 
     /// The last round must not have been [`Continuation::None`], which forgets the ties.

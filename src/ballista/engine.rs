@@ -1,8 +1,7 @@
-//! Swaps the sorts of each stage as an executor receives it.
+//! Swaps the sorts and windows of each stage as an executor receives it.
 //!
 //! The scheduler is the wrong place for the rule: its adaptive planner discards it, and it cuts stages
-//! below merges, so a sort that had swallowed one would run as a single task. Here no codec is needed,
-//! and hosts without a GPU can take the same stages.
+//! below merges, so a sort that had swallowed one would run as a single task. Here hosts without a GPU can take the same stages.
 
 use std::sync::Arc;
 
@@ -13,11 +12,12 @@ use ballista_core::execution_plans::{
 };
 use ballista_executor::execution_engine::{ExecutionEngine, QueryStageExecutor};
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
-use crate::planner::{Reach, replace_sorts};
+use super::ranges::RangeExec;
+use crate::planner::replace_one_for_one;
 
 pub struct GpuSortEngine(pub Arc<dyn ExecutionEngine>);
 
@@ -34,8 +34,13 @@ impl ExecutionEngine for GpuSortEngine {
     ) -> Result<Arc<dyn QueryStageExecutor>> {
         if !plan.exists(|node| Ok(looks_through_sorts(node.as_ref())))? {
             // Ballista finds merges by their type, and all tasks of a stage must report as many nodes.
-            plan = replace_sorts(plan, config.options(), Reach::SortOnly)?;
+            plan = replace_one_for_one(plan, config.options())?;
         }
+        let placed = plan.transform_down(|node| {
+            let of_task = RangeExec::for_task(node.as_ref(), &global_output_partition_ids).transpose()?;
+            Ok(of_task.map_or(Transformed::no(node), Transformed::yes))
+        });
+        let plan = placed?.data;
         self.0.create_query_stage_exec(job_id, stage_id, task_id, global_output_partition_ids, plan, work_dir, config)
     }
 }

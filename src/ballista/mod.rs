@@ -12,24 +12,31 @@
 //! # }
 //! ```
 
+mod codec;
 mod connections;
 mod engine;
+mod ranges;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ballista::prelude::SessionContextExt;
 use ballista_core::ConfigProducer;
-use ballista_core::utils::default_config_producer;
+use ballista_core::serde::BallistaPhysicalExtensionCodec;
+use ballista_core::utils::{default_config_producer, default_session_builder};
 use ballista_executor::execution_engine::DefaultExecutionEngine;
 pub use ballista_executor::executor_process::ExecutorProcessConfig;
 pub use ballista_scheduler::config::SchedulerConfig;
 use datafusion::common::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 
+use self::codec::RangeCodec;
 use self::connections::Connections;
 use self::engine::GpuSortEngine;
+use self::ranges::RangePlanner;
+use crate::device::{DeviceChoice, Gpu, fleet};
 use crate::options::GpuSortOptions;
 
 /// A client session of the scheduler at `url`, such as `df://localhost:50050`.
@@ -48,14 +55,29 @@ pub async fn connect(url: &str) -> Result<SessionContext> {
     .await
 }
 
-/// Makes a scheduler pass `gpu_sort.*` on to the executors. A stock one drops options that it does not know.
+/// Makes a scheduler plan a large `ORDER BY` by ranges, and pass `gpu_sort.*` on to the executors. A stock one drops
+/// options that it does not know. A session builder and a codec that `config` has stay in use.
 pub fn configure_scheduler(config: &mut SchedulerConfig) {
     add_options(&mut config.override_config_producer);
+    add_codec(&mut config.override_physical_codec);
+    let inner = config.override_session_builder.take().unwrap_or_else(|| Arc::new(default_session_builder));
+    config.override_session_builder = Some(Arc::new(move |config| {
+        let state = inner(config)?;
+        let (planner, id) = (RangePlanner(Arc::clone(state.query_planner())), state.session_id().to_owned());
+        Ok(SessionStateBuilder::new_from_existing(state)
+            .with_session_id(id)
+            .with_query_planner(Arc::new(planner))
+            .build())
+    }));
 }
 
-/// Makes an executor sort on its GPU, if it has one. An execution engine that `config` has stays in use.
+/// Makes an executor sort on its GPUs, if it has any. An execution engine and a codec that `config` has stay in use.
+///
+/// From then on [`DeviceChoice::Auto`] means, in this process, the visible GPU that has the most memory free.
 pub fn configure_executor(config: &mut ExecutorProcessConfig) {
     add_options(&mut config.override_config_producer);
+    add_codec(&mut config.override_physical_codec);
+    fleet::spread(DeviceChoice::Auto, Gpu::all_visible);
     let inner = config.override_execution_engine.take().unwrap_or_else(|| {
         Arc::new(match config.client_ttl {
             0 => DefaultExecutionEngine::new(),
@@ -65,6 +87,11 @@ pub fn configure_executor(config: &mut ExecutorProcessConfig) {
         })
     });
     config.override_execution_engine = Some(Arc::new(GpuSortEngine(inner)));
+}
+
+fn add_codec(codec: &mut Option<Arc<dyn PhysicalExtensionCodec>>) {
+    let inner = codec.take().unwrap_or_else(|| Arc::new(BallistaPhysicalExtensionCodec::default()));
+    *codec = Some(Arc::new(RangeCodec(inner)));
 }
 
 fn add_options(producer: &mut Option<ConfigProducer>) {

@@ -130,6 +130,11 @@ impl Budget {
         self.reserved() <= capacity - capacity / 4 && self.parent.as_ref().is_none_or(|parent| parent.has_headroom())
     }
 
+    /// Whether there would be room for `bytes` if all others let go of theirs.
+    pub fn would_allow(&self, bytes: usize) -> bool {
+        self.reserved().saturating_add(bytes) <= self.capacity().min(self.limit().bytes)
+    }
+
     fn capacity(&self) -> usize {
         self.lease.as_ref().map_or_else(|| (self.limit)().bytes, |lease| lease.bytes)
     }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
 use super::budget::{Budget, LEASES_PER_CLIENT, Limit, lease_bytes_within};
 use super::error::{DeviceError, DeviceResult};
 use super::gpu::Gpu;
@@ -22,6 +24,8 @@ pub struct GpuClient {
     lease_budget: Arc<Budget>,
     pub(super) pinned_budget: Arc<Budget>,
     cancelled: AtomicBool,
+    /// Until it is cancelled, since results and resident columns may keep it for ever.
+    counted: Mutex<Option<Arc<()>>>,
 }
 
 impl GpuClient {
@@ -38,6 +42,7 @@ impl GpuClient {
             device_budget,
             pinned_budget: budget(gpu.pinned_pool.budget(), "gpu_sort.pinned_memory_limit", limits.pinned),
             cancelled: AtomicBool::new(false),
+            counted: Mutex::new(Some(Arc::clone(&gpu.clients))),
         })
     }
 
@@ -62,6 +67,7 @@ impl GpuClient {
     /// Makes every later wait for a lease or a stream fail.
     pub fn cancel(&self) {
         self.cancelled.store(true, Relaxed);
+        self.counted.lock().take();
     }
 
     pub fn check_cancelled(&self) -> DeviceResult<()> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::cache::Cache;
 use super::caps::Cap;
 use super::driver::{self, Cuda, Driver, RawStream};
 use super::error::{DeviceError, DeviceResult};
@@ -32,7 +33,7 @@ const PAUSE_AFTER_BUSY: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// The first GPU that CUDA lists.
+    /// The first GPU that CUDA lists. On a Ballista executor, whichever has the most memory free.
     #[default]
     Auto,
     /// The GPU with this CUDA ordinal.
@@ -50,6 +51,9 @@ pub struct Gpu {
     /// For the results and sorted runs that the pinned pool has no room for.
     pub(super) pageable_pool: Arc<Pool>,
     pub(super) idle_streams: Mutex<Vec<RawStream>>,
+    pub cache: Cache,
+    /// Each client holds a reference.
+    pub(super) clients: Arc<()>,
     /// Set once the context is known to be unusable.
     poison: OnceLock<DeviceError>,
 }
@@ -145,8 +149,22 @@ impl Gpu {
             pinned_pool: Pool::new(PinnedRegions::new(driver), PINNED_POOL, Cap::pinned()),
             pageable_pool: Pool::new(PageableRegions::default(), PAGEABLE_POOL, Cap::none()),
             idle_streams: Mutex::default(),
+            cache: Cache::default(),
+            clients: Arc::default(),
             poison: OnceLock::new(),
         }
+    }
+
+    /// The free memory, as a share for each client if there were one more. Those that have just begun have not taken theirs yet.
+    pub(super) fn room_for_another(&self) -> usize {
+        let budget = self.device_pool.budget();
+        budget.limit().bytes.saturating_sub(budget.reserved()) / Arc::strong_count(&self.clients)
+    }
+
+    /// Every GPU that CUDA lists. If that fails, the first, whose opening will say why.
+    #[cfg(feature = "ballista")]
+    pub fn all_visible() -> Vec<DeviceChoice> {
+        (0..Cuda::count().unwrap_or(0).max(1) as u16).map(DeviceChoice::Ordinal).collect()
     }
 
     /// Runs `work` with this GPU's context current, and then restores the thread's own.
@@ -167,6 +185,7 @@ impl Gpu {
         let lost = DeviceError::Unavailable(format!("its CUDA context is poisoned, since {cause}"));
         if self.poison.set(lost.clone()).is_ok() {
             warn_of_loss(&lost);
+            self.cache.evict_all();
         }
     }
 

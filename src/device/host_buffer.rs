@@ -1,27 +1,39 @@
 //! Host memory for transfers and results.
 
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::panic::RefUnwindSafe;
-use std::slice;
+use std::{process, slice};
 
 use super::pool::Block;
 
 /// Initialised bytes, aligned to at least 256. Any thread may drop it, also after its query has ended.
 pub struct HostBuffer {
-    block: Block,
+    block: ManuallyDrop<Block>,
     len: usize,
+    process: u32,
 }
 
 impl HostBuffer {
     /// # Safety
     /// `block` has at least `len` bytes, and is from a pool of initialised host memory.
     pub(super) unsafe fn new(block: Block, len: usize) -> Self {
-        Self { block, len }
+        Self { block: ManuallyDrop::new(block), len, process: process::id() }
     }
 
     /// Whether a quarter of every budget that it counts in is still free.
     pub(super) fn leaves_headroom(&self) -> bool {
         self.block.budget().has_headroom()
+    }
+}
+
+impl Drop for HostBuffer {
+    fn drop(&mut self) {
+        // In a child of `fork`, a thread that no longer exists may hold the pool's lock.
+        if self.process == process::id() {
+            // SAFETY: the block is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.block) }
+        }
     }
 }
 

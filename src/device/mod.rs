@@ -5,12 +5,14 @@
 
 mod address;
 mod budget;
+mod cache;
 mod caps;
 mod client;
 mod driver;
 mod error;
 #[cfg(all(test, feature = "emulator"))]
 pub mod faults;
+pub mod fleet;
 mod free_list;
 mod gpu;
 mod host_buffer;
@@ -23,6 +25,7 @@ mod workspace;
 
 pub use address::{ALIGNMENT, DevicePtr};
 pub use budget::LEASES_PER_CLIENT;
+pub use cache::Cached;
 pub use caps::{set_device_memory_cap, set_pinned_memory_cap};
 pub use client::{GpuClient, MemoryLimits};
 pub use error::{DeviceError, DeviceResult};

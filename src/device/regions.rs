@@ -77,6 +77,9 @@ impl RegionSource for PinnedRegions {
             (0..bytes).step_by(SMALL_PAGE_BYTES).for_each(|offset| start.add(offset).write(1));
             self.driver.pin(start, bytes)
         };
+        // A driver may keep pinned pages from a child of `fork`, which would then crash on a result that lies in them.
+        #[cfg(target_os = "linux")]
+        let _ = self.pages.0.lock().get(&address).map(|mapping| mapping.advise(memmap2::Advice::DoFork));
         pinned.map(|()| address).inspect_err(|refusal| {
             // SAFETY: the address was given to nobody.
             unsafe { self.pages.release(address) };

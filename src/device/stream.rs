@@ -12,6 +12,7 @@ use bytemuck::Pod;
 use super::address::DevicePtr;
 use super::driver::{Driver, Launch, RawStream};
 use super::error::{DeviceError, DeviceResult};
+use super::host_buffer::HostBuffer;
 use super::workspace::{DeviceBuffer, Workspace};
 
 /// A kernel of `kernels/`, and the `#[repr(C)]` mirror of the struct that it takes.
@@ -89,7 +90,7 @@ impl Stream {
     /// Room for `count` values of `T`, with undefined contents.
     pub fn allocate<T>(&self, count: usize) -> DeviceResult<DeviceBuffer> {
         let bytes = count * size_of::<T>();
-        match self.workspace.allocate(bytes) {
+        match self.workspace.allocate_if_free(bytes) {
             Err(DeviceError::OutOfMemory(_)) => {
                 // Buffers that were dropped since the last wait may make the room.
                 self.synchronize()?;
@@ -143,6 +144,15 @@ impl Stream {
         let mut values = vec![T::zeroed(); count];
         self.download(from, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
+    }
+
+    /// For bytes that are too many for a copy to ordinary memory. It waits for nothing if there are none.
+    pub fn read_pinned(&self, from: DevicePtr, bytes: usize) -> DeviceResult<HostBuffer> {
+        let mut memory = self.workspace.allocate_host(bytes)?;
+        if bytes > 0 {
+            self.download(from, &mut memory)?;
+        }
+        Ok(memory)
     }
 
     /// Queues `kernel`, unless there are no blocks.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::address::DevicePtr;
 use super::budget::{Budget, Tenure};
 use super::client::GpuClient;
-use super::error::DeviceResult;
+use super::error::{DeviceError, DeviceResult};
 use super::gpu::Gpu;
 use super::host_buffer::HostBuffer;
 use super::pool::{Block, Pool};
@@ -57,8 +57,17 @@ impl Workspace {
         &self.client
     }
 
-    /// The contents are undefined.
+    /// The contents are undefined. If the GPU has no room, what is only kept for later queries gives way.
     pub fn allocate(self: &Arc<Self>, bytes: usize) -> DeviceResult<DeviceBuffer> {
+        loop {
+            match self.allocate_if_free(bytes) {
+                Err(DeviceError::OutOfMemory(_)) if self.budget.would_allow(bytes) && self.gpu.cache.evict_one() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    pub(super) fn allocate_if_free(self: &Arc<Self>, bytes: usize) -> DeviceResult<DeviceBuffer> {
         let block = self.gpu.device_pool.allocate(bytes, &self.budget, self.tenure)?;
         let ptr = DevicePtr::new(block.address());
         Ok(DeviceBuffer { ptr, bytes, block: Some(block), workspace: Arc::clone(self) })

@@ -2,8 +2,8 @@
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -18,4 +18,14 @@ pub fn holding(batches: Batches, guard: impl Send + 'static) -> Batches {
             let _held = &guard;
         })
         .boxed()
+}
+
+/// Ends after so many rows.
+pub fn first_rows(batches: Batches, rows: usize) -> Batches {
+    let step = async |(mut batches, left): (Batches, usize)| {
+        let batch = if left > 0 { batches.try_next().await? } else { None };
+        let batch = batch.map(|batch| if batch.num_rows() > left { batch.slice(0, left) } else { batch });
+        Ok(batch.map(|batch| (batch.num_rows(), batch)).map(|(rows, batch)| (batch, (batches, left - rows))))
+    };
+    stream::try_unfold((batches, rows), step).boxed()
 }

@@ -26,6 +26,25 @@ impl ExecError {
         matches!(self, Self::Gpu(error) if error.is_capacity_error())
     }
 
+    /// The same, for the device or the memory pool.
+    pub fn is_out_of_room(&self) -> bool {
+        self.is_capacity_error() || matches!(self, Self::PoolExhausted(_))
+    }
+
+    /// Whether another way through the GPU may succeed.
+    pub fn is_no_failure(&self) -> bool {
+        self.is_out_of_room() || matches!(self, Self::Declined(_))
+    }
+
+    /// For work that cannot be cut into parts. It has a size limit, and leaving more to the CPU is no failure.
+    pub fn declined_if_out_of_room(self, what: &str) -> Self {
+        match self {
+            Self::Gpu(error) if error.is_capacity_error() => Self::Declined(format!("{what}: {error}").into()),
+            Self::PoolExhausted(_) => Self::Declined(format!("{what} for DataFusion's memory pool").into()),
+            other => other,
+        }
+    }
+
     /// The error that a query ends with. `node` is the operator's name.
     pub fn into_query_error(self, node: &str) -> DataFusionError {
         match self {
@@ -54,6 +73,7 @@ impl From<TableError> for ExecError {
     fn from(error: TableError) -> Self {
         match error {
             TableError::Caller(error) => Self::Query(error.downcast().map_or_else(DataFusionError::External, |it| *it)),
+            TableError::LeftToCpu(reason) => Self::Declined(reason.into()),
             other => Self::Gpu(other),
         }
     }

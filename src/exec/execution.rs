@@ -1,14 +1,15 @@
-//! What every operator has while it produces one output partition.
+//! What every operator has while it produces one output partition, or several from one result.
 
 use std::sync::Arc;
 use std::task::Poll;
 
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::{StreamExt, TryFutureExt, stream};
+use futures::channel::oneshot;
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 
 use super::batches::Batches;
 use super::memory::{CloseOnDrop, MemoryAccount, YieldingAccounts};
@@ -23,7 +24,7 @@ pub struct NodeState {
     pub backlogs: Arc<YieldingAccounts>,
 }
 
-/// One execution of one output partition.
+/// One execution of one output partition. Partitions that are produced together count as the first.
 pub struct Execution {
     pub node_name: &'static str,
     pub node: NodeState,
@@ -62,8 +63,35 @@ impl Execution {
         schema: SchemaRef,
         work: impl Future<Output = Result<Batches>> + Send + 'static,
     ) -> SendableRecordBatchStream {
-        let metrics = Arc::clone(&self.metrics);
-        let mut running = Some((work.try_flatten_stream().boxed(), CloseOnDrop(Arc::clone(&self.account))));
+        self.record(schema, work.try_flatten_stream().boxed(), Arc::new(CloseOnDrop(Arc::clone(&self.account))))
+    }
+
+    /// The same for `work` that ends in `count` streams. Whichever of them is polled does the work for all.
+    pub fn streams(
+        &self,
+        schema: SchemaRef,
+        count: usize,
+        work: impl Future<Output = Result<Vec<Batches>>> + Send + 'static,
+    ) -> Vec<SendableRecordBatchStream> {
+        if count == 1 {
+            return vec![self.stream(schema, work.map_ok(|only| stream::iter(only).flatten().boxed()))];
+        }
+        let (senders, receivers): (Vec<_>, Vec<_>) = (0..count).map(|_| oneshot::channel()).unzip();
+        let deal = |all: Vec<Batches>| senders.into_iter().zip(all).for_each(|(sender, one)| drop(sender.send(one)));
+        let (work, close) =
+            (work.map_ok(deal).map_err(Arc::new).boxed().shared(), CloseOnDrop(Arc::clone(&self.account)));
+        let close = Arc::new(close);
+        let streams = receivers.into_iter().map(|receiver| {
+            let dealt = receiver.map_err(|_| internal_datafusion_err!("a partition got no stream"));
+            let batches = work.clone().map_err(DataFusionError::Shared).and_then(|()| dealt).try_flatten_stream();
+            self.record(Arc::clone(&schema), batches.boxed(), Arc::clone(&close))
+        });
+        streams.collect()
+    }
+
+    /// Counts `batches` as output. `close` is dropped when they end.
+    pub fn record(&self, schema: SchemaRef, batches: Batches, close: Arc<CloseOnDrop>) -> SendableRecordBatchStream {
+        let (metrics, mut running) = (Arc::clone(&self.metrics), Some((batches, close)));
         let recorded = stream::poll_fn(move |cx| {
             let poll = running.as_mut().map_or(None.into(), |(batches, _)| batches.poll_next_unpin(cx));
             // A consumer may keep a finished stream for long.

@@ -11,7 +11,7 @@ use super::error::{ExecError, ExecResult};
 use super::execution::Execution;
 use super::input::{BufferedInput, Input};
 use super::tasks::blocking;
-use crate::device::{Gpu, GpuClient};
+use crate::device::{GpuClient, fleet};
 use crate::table::Threads;
 
 /// An [`Execution`] with a GPU. Dropping it stops the work that is still going on there.
@@ -31,9 +31,8 @@ impl GpuExecution {
         buffered: &mut BufferedInput,
     ) -> ExecResult<Self> {
         let options = &execution.options;
-        let runtime = Handle::try_current();
-        let runtime = runtime.map_err(|_| ExecError::Declined("the query does not run on a tokio runtime".into()))?;
-        if let Some(Err(unavailable)) = Gpu::opened(options.device)
+        runtime()?;
+        if let Some(Err(unavailable)) = fleet::opened(options.device)
             && options.fallback
         {
             return Err(unavailable.into());
@@ -42,8 +41,12 @@ impl GpuExecution {
         if !read_until_it_pays(&cost, input, buffered).await? {
             return Err(ExecError::Declined(cost.decline(buffered.size, input.rows_read())));
         }
+        Self::open(execution).await
+    }
 
-        let client = match (Gpu::opened(options.device), options.clone()) {
+    pub async fn open(execution: &Arc<Execution>) -> ExecResult<Self> {
+        let (options, runtime) = (&execution.options, runtime()?);
+        let client = match (fleet::opened(options.device), options.clone()) {
             (Some(Ok(_)), options) => options.open_client(),
             (Some(Err(unavailable)), _) => Err(unavailable),
             (None, options) => blocking(move || Ok(options.open_client())).await?,
@@ -58,6 +61,10 @@ impl GpuExecution {
         });
         Ok(Self { execution: Arc::clone(execution), client, threads })
     }
+}
+
+fn runtime() -> ExecResult<Handle> {
+    Handle::try_current().map_err(|_| ExecError::Declined("the query does not run on a tokio runtime".into()))
 }
 
 /// Returns false if the CPU is the better choice.

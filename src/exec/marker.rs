@@ -10,11 +10,30 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::proto::ExecutionPlanEncodeCtx;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use datafusion_proto::protobuf::PhysicalPlanNode;
 
-/// Its child is the top of the stock nodes.
 #[derive(Debug)]
-pub struct Marker(pub(super) Arc<dyn ExecutionPlan>);
+pub struct Marker {
+    /// That of our node.
+    name: &'static str,
+    /// What the node needs besides its stock nodes.
+    pub payload: Vec<u8>,
+    stock_top: Arc<dyn ExecutionPlan>,
+}
+
+impl Marker {
+    pub(super) fn encode(
+        name: &'static str,
+        payload: Vec<u8>,
+        stock_top: &Arc<dyn ExecutionPlan>,
+        context: &ExecutionPlanEncodeCtx<'_>,
+    ) -> Result<Option<PhysicalPlanNode>> {
+        let marker: Arc<dyn ExecutionPlan> = Arc::new(Self { name, payload, stock_top: Arc::clone(stock_top) });
+        context.encode_child(&marker).map(Some)
+    }
+}
 
 impl DisplayAs for Marker {
     fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
@@ -24,15 +43,15 @@ impl DisplayAs for Marker {
 
 impl ExecutionPlan for Marker {
     fn name(&self) -> &str {
-        "GpuSortExec"
+        self.name
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
+        self.stock_top.properties()
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.0]
+        vec![&self.stock_top]
     }
 
     fn apply_expressions(
@@ -47,6 +66,6 @@ impl ExecutionPlan for Marker {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        self.0.execute(partition, context)
+        self.stock_top.execute(partition, context)
     }
 }

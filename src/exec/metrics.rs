@@ -17,7 +17,22 @@ pub struct NodeMetrics {
     set: ExecutionPlanMetricsSet,
     /// Those of the stock nodes that ran as the fallback. Their partitions may share some.
     adopted: Mutex<Vec<Arc<Metric>>>,
+    nested: Mutex<Vec<Nested>>,
     cpu_reason: Mutex<Option<CpuReason>>,
+}
+
+/// The metrics of one of our nodes that runs in the place of another.
+#[derive(Debug)]
+pub struct Nested {
+    pub(super) metrics: Arc<NodeMetrics>,
+    /// Whether its `gpu_rows`, `cpu_rows` and reason are the other's, or it only helps.
+    pub(super) places_rows: bool,
+}
+
+/// Whether the metric adds up over nodes that work for one.
+fn is_work(metric: &Metric) -> bool {
+    use MetricValue::{ElapsedCompute, SpillCount, SpilledBytes, SpilledRows};
+    matches!(metric.value(), ElapsedCompute(_) | SpillCount(_) | SpilledBytes(_) | SpilledRows(_))
 }
 
 impl NodeMetrics {
@@ -25,12 +40,20 @@ impl NodeMetrics {
         let (mut metrics, mut seen) = (self.set.clone_inner(), HashSet::new());
         let adopted = self.adopted.lock();
         adopted.iter().filter(|metric| seen.insert(Arc::as_ptr(metric))).for_each(|it| metrics.push(Arc::clone(it)));
+        for Nested { metrics: of_nested, places_rows } in self.nested.lock().iter() {
+            let counts = |metric: &&Arc<Metric>| match metric.value().name() {
+                "gpu_rows" | "cpu_rows" => *places_rows,
+                name => is_work(metric) || matches!(name, "uploaded_bytes" | "downloaded_bytes"),
+            };
+            of_nested.snapshot().iter().filter(counts).for_each(|metric| metrics.push(Arc::clone(metric)));
+        }
         metrics
     }
 
     pub fn cpu_reason(&self) -> Option<String> {
         let reason = self.cpu_reason.lock().clone();
-        reason.map(|reason| reason.to_string())
+        let of_nested = || self.nested.lock().iter().filter(|it| it.places_rows).find_map(|it| it.metrics.cpu_reason());
+        reason.map(|reason| reason.to_string()).or_else(of_nested)
     }
 }
 
@@ -84,13 +107,13 @@ impl PartitionMetrics {
         SpillMetrics::new(&self.node.set, self.partition)
     }
 
-    /// Counts the time and the spills of a stock node that has started as this node's.
+    /// Counts the time and the spills of a stock node as this node's.
     pub fn adopt(&self, stock: &MetricsSet) {
-        use MetricValue::{ElapsedCompute, SpillCount, SpilledBytes, SpilledRows};
-        let is_work = |metric: &&Arc<Metric>| {
-            matches!(metric.value(), ElapsedCompute(_) | SpillCount(_) | SpilledBytes(_) | SpilledRows(_))
-        };
-        self.node.adopted.lock().extend(stock.iter().filter(is_work).cloned());
+        self.node.adopted.lock().extend(stock.iter().filter(|metric| is_work(metric)).cloned());
+    }
+
+    pub fn nest(&self, nodes: Vec<Nested>) {
+        self.node.nested.lock().extend(nodes);
     }
 
     pub fn record_cpu_reason(&self, reason: CpuReason) {

@@ -5,7 +5,8 @@
 //! 1. An [`Execution`](execution::Execution) holds one output partition's options, memory account and metrics.
 //! 2. [`input`] reads all input partitions at once, and keeps the batches charged.
 //! 3. [`cost`] says when the GPU has become the better choice, and [`gpu`] opens it.
-//! 4. The operator does its own work.
+//! 4. The operator does its own work, between a [`transfer`] up and one down.
+//!    Over a table that is kept on the GPU, [`resident`] takes the place of steps 2 and 3, and of the transfer up.
 //! 5. If the GPU is not chosen or gives up, [`fallback`] hands all remaining rows to the stock nodes.
 
 mod batches;
@@ -20,11 +21,25 @@ mod input;
 mod marker;
 mod memory;
 mod metrics;
+mod outputs;
+mod parquet;
+mod resident;
+mod snapshot;
 mod sort;
 mod stock;
 mod tasks;
+mod transfer;
+mod window;
 
 pub use self::cost::{CostModel, Verdict};
+pub use self::fallback::Replanner;
 #[cfg(feature = "proto")]
 pub use self::marker::Marker;
+pub use self::metrics::Nested;
+#[cfg(feature = "ballista")]
+pub use self::parquet::RangeFiles;
+pub use self::parquet::{GpuParquetSinkExec, can_name_folders};
+pub use self::resident::{GpuTable, ResidentColumn, View, with_gpu_schema};
+pub use self::snapshot::{Snapshot, SnapshotSource, read_partitions};
 pub use self::sort::{GpuSortExec, SortWorkload, StockSort};
+pub use self::window::{Chain, GpuWindowExec, Refusal, window_functions};

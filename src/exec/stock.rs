@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
@@ -25,6 +25,10 @@ impl StockNodes {
 
     pub fn top(&self) -> &Arc<dyn ExecutionPlan> {
         &self.0[self.0.len() - 1]
+    }
+
+    pub fn input(&self) -> Result<&Arc<dyn ExecutionPlan>> {
+        self.0[0].children().pop().ok_or_else(|| internal_datafusion_err!("{} has no input", self.0[0].name()))
     }
 
     /// The output partitions, which run side by side.

@@ -4,12 +4,10 @@ use datafusion::common::Result;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlanProperties;
 
-use crate::exec::StockSort;
+use crate::device::fleet;
+use crate::exec::{StockSort, View};
 use crate::options::GpuSortOptions;
 use crate::table::is_sortable;
-
-/// Below this, stock's TopK keeps up with the scan.
-const MIN_LIMIT: usize = 2000;
 
 /// `None` if the GPU can run the sort.
 pub fn reason_to_keep_sort(stock: &StockSort, options: &GpuSortOptions) -> Result<Option<String>> {
@@ -29,11 +27,12 @@ pub fn reason_to_keep_sort(stock: &StockSort, options: &GpuSortOptions) -> Resul
         false => known.extract_common_sort_prefix(stock.sort.expr().clone())?,
     };
     let is_forced = options.is_forced();
+    let may_be_resident = || View::of(input).is_some() && !matches!(fleet::opened(options.device), Some(Err(_)));
     let reason = match stock.fetch {
         _ if is_ordered => "its input is already in order",
         // Rows that survive a limit have their keys computed again.
         Some(_) if stock.keys().iter().any(|key| is_volatile(&key.expr)) => "it has a limit and a volatile key",
-        Some(limit) if limit < MIN_LIMIT && !is_forced => "TopK is faster for so small a limit",
+        Some(_) if stock.suits_top_k() && !is_forced && !may_be_resident() => StockSort::TOP_K_IS_FASTER,
         Some(_) if !ordered_keys.is_empty() && !is_forced => {
             "TopK stops early, as its input is in order of the first key"
         }

@@ -2,14 +2,22 @@
 
 #[cfg(feature = "proto")]
 mod codec;
+mod demands;
 mod eligibility;
 mod restore;
 mod rule;
+mod scans;
 mod session;
+mod sinks;
+mod sorts;
+mod window_filters;
+mod windows;
 
 #[cfg(feature = "proto")]
 pub use self::codec::GpuSortCodec;
 pub use self::rule::GpuSortRule;
 #[cfg(feature = "ballista")]
-pub use self::rule::{Reach, replace_sorts};
+pub use self::rule::replace_one_for_one;
 pub use self::session::{GpuSortSessionExt, warm_up};
+#[cfg(feature = "ballista")]
+pub use self::sinks::reason_to_keep_sink;

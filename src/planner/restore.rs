@@ -8,7 +8,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::exec::GpuSortExec;
+use crate::exec::{GpuParquetSinkExec, GpuSortExec, GpuWindowExec};
 
 /// Puts back the stock nodes of any finished plan within a plan, such as one that a `TableProvider` has made.
 ///
@@ -19,11 +19,13 @@ pub struct RestoreStockNodes;
 
 impl PhysicalOptimizerRule for RestoreStockNodes {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        plan.transform_down(|node| match node.downcast_ref::<GpuSortExec>() {
-            Some(sort) => Ok(Transformed::yes(Arc::clone(sort.stock_plan()))),
-            None => Ok(Transformed::no(node)),
-        })
-        .data()
+        let restored = plan.transform_down(|node| {
+            let of_sort = node.downcast_ref().map(GpuSortExec::stock_plan);
+            let of_window = node.downcast_ref().map(GpuWindowExec::stock_plan);
+            let stock = of_sort.or(of_window).or(node.downcast_ref().map(GpuParquetSinkExec::stock_plan)).cloned();
+            Ok(stock.map_or(Transformed::no(node), Transformed::yes))
+        });
+        restored.data()
     }
 
     fn name(&self) -> &str {

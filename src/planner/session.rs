@@ -8,12 +8,16 @@ use datafusion::execution::SessionStateBuilder;
 
 use super::restore::RestoreStockNodes;
 use super::rule::GpuSortRule;
-use crate::device::{DeviceChoice, Gpu};
+use super::scans::SnapshotLargeTables;
+use super::window_filters::InlineWindowFilters;
+use crate::device::{DeviceChoice, fleet};
+use crate::exec::with_gpu_schema;
 use crate::options::GpuSortOptions;
 
 /// Switches the GPU sort on for a session.
 pub trait GpuSortSessionExt: sealed::Sealed {
-    /// Registers [`GpuSortRule`], and [`GpuSortOptions`] unless the configuration has them already.
+    /// Registers [`GpuSortRule`], and [`GpuSortOptions`] unless the configuration has them already. The default catalog
+    /// gets a schema `gpu`, in which `CREATE TABLE` makes a [`GpuTable`](crate::GpuTable).
     ///
     /// Call it after `with_config`, which replaces the whole configuration. It does not touch the
     /// GPU: the first sort that is worth it does, or [`warm_up`].
@@ -36,7 +40,11 @@ impl GpuSortSessionExt for SessionStateBuilder {
             return self;
         }
         self.physical_optimizers().get_or_insert_default().rules.insert(0, Arc::new(RestoreStockNodes));
-        self.with_physical_optimizer_rule(Arc::new(GpuSortRule::new()))
+        let default_catalog = self.config().get_or_insert_default().options().catalog.default_catalog.clone();
+        *self.catalog_list() = Some(with_gpu_schema(self.catalog_list().take(), default_catalog));
+        self.with_analyzer_rule(Arc::new(InlineWindowFilters))
+            .with_analyzer_rule(Arc::new(SnapshotLargeTables))
+            .with_physical_optimizer_rule(Arc::new(GpuSortRule::new()))
     }
 }
 
@@ -47,5 +55,5 @@ impl GpuSortSessionExt for SessionStateBuilder {
 /// # Errors
 /// Says why there is no usable GPU. Queries still run, on the CPU.
 pub fn warm_up(device: DeviceChoice) -> Result<()> {
-    Gpu::open(device).map(drop).map_err(|error| DataFusionError::Execution(error.to_string()))
+    fleet::open(device).map(drop).map_err(|error| DataFusionError::Execution(error.to_string()))
 }

@@ -2,6 +2,7 @@
 
 use arrow::datatypes::DataType;
 
+use super::error::{TableResult, invalid};
 use crate::device::{DeviceBuffer, DevicePtr};
 
 /// Bytes of a string on the device (`String` in `kernels/primitives/values.cuh`), and of an Arrow view.
@@ -41,6 +42,35 @@ impl Storage {
             other => Self::Fixed(other.primitive_width()?),
         })
     }
+
+    /// The bytes from one value to the next on the device, or 0 in a bitmap.
+    pub fn stride(self) -> usize {
+        match self {
+            Self::Bits => 0,
+            Self::Fixed(width) => width,
+            Self::Strings(_) => STRING_BYTES,
+        }
+    }
+
+    /// The size of the values of `rows` rows, without the bytes that strings point to.
+    pub fn bytes(self, rows: usize) -> usize {
+        if self == Self::Bits { bitmap_bytes(rows) } else { rows * self.stride() }
+    }
+}
+
+/// Whether values of the type are numbers or bits, which are the same on the host and on the device.
+pub fn is_scalar(data_type: &DataType) -> bool {
+    data_type.is_primitive() || *data_type == DataType::Boolean
+}
+
+/// Whether a column of the type is one leaf that serves as payload, and as a key with any options.
+pub fn is_flat_or_dictionary(data_type: &DataType) -> bool {
+    let values = if let DataType::Dictionary(_, values) = data_type { values } else { data_type };
+    Storage::of(values).is_some_and(|storage| storage != Storage::Fixed(0))
+}
+
+pub fn fixed_width(data_type: &DataType) -> TableResult<usize> {
+    data_type.primitive_width().ok_or_else(|| invalid(format!("{data_type} is not stored as a number")))
 }
 
 /// Bytes of a bitmap that kernels read and write in 32-bit words.
@@ -60,6 +90,16 @@ pub struct DeviceColumn {
 }
 
 impl DeviceColumn {
+    pub fn row_indices(values: DeviceBuffer) -> Self {
+        Self {
+            data_type: DataType::UInt32,
+            storage: Storage::Fixed(size_of::<u32>()),
+            values,
+            validity: None,
+            longest: 0,
+        }
+    }
+
     pub fn validity_ptr(&self) -> DevicePtr {
         (&self.validity).into()
     }

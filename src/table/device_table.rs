@@ -1,5 +1,6 @@
 //! A finished table.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -7,29 +8,53 @@ use arrow::array::ArrayRef;
 use arrow::compute::SortOptions;
 
 use super::column::DeviceColumn;
+use super::error::{TableResult, invalid};
+use super::key::SortKey;
 use super::layout::Layout;
 use super::size::ArraySize;
 use crate::device::DeviceBuffer;
 
 /// Immutable columns, most of them on the device. Any number of threads and queries may use it at once.
+/// A table with a further column shares the others with it.
 ///
 /// A stream that reads it must [keep it alive](crate::device::Stream::keep_alive).
+#[derive(Clone)]
 pub struct DeviceTable {
     pub(super) rows: usize,
     pub(super) layout: Layout,
     /// By leaf. The leaves of a host column are missing, unless they are keys.
-    pub(super) leaves: BTreeMap<usize, DeviceColumn>,
+    pub(super) leaves: BTreeMap<usize, Arc<DeviceColumn>>,
     /// For each leaf that holds ranks, what they stand for.
-    pub(super) dictionaries: BTreeMap<usize, DeviceDictionary>,
+    pub(super) dictionaries: BTreeMap<usize, Arc<DeviceDictionary>>,
     /// By column.
     pub(super) host_columns: BTreeMap<usize, HostColumn>,
-    /// The row at which each array of a host column starts.
-    pub(super) host_starts: Vec<usize>,
+    /// The row at which each array of a host column starts, and then the number of rows.
+    pub(super) host_starts: Arc<[usize]>,
     /// What the leaves' strings point into.
-    pub(super) _heaps: Vec<DeviceBuffer>,
+    pub(super) heaps: Arc<[DeviceBuffer]>,
+    /// The tables whose columns it has borrowed, and whatever else must last as long as it does.
+    pub(super) lenders: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 impl DeviceTable {
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// Without the strings of borrowed columns.
+    pub fn device_bytes(&self) -> usize {
+        let leaves = self.leaves.values().flat_map(|leaf| leaf.validity.iter().chain([&leaf.values]));
+        let dictionaries =
+            self.dictionaries.values().map(|values| values.table.device_bytes() + values.examples.bytes());
+        leaves.chain(self.heaps.iter()).map(DeviceBuffer::bytes).chain(dictionaries).sum()
+    }
+
+    /// `guard` is dropped with the last table that is made of this one.
+    pub fn holding(mut self, guard: Arc<dyn Any + Send + Sync>) -> Self {
+        self.lenders.push(guard);
+        self
+    }
+
     /// Whether the table still points into the arrays that it was built from.
     pub fn keeps_input(&self) -> bool {
         !self.host_columns.is_empty()
@@ -39,12 +64,82 @@ impl DeviceTable {
                 .values()
                 .any(|shape| shape.leaves().iter().any(|leaf| self.dictionaries.contains_key(leaf)))
     }
+
+    /// False unless the column is flat, on the device, and has no null.
+    pub fn is_known_to_be_valid(&self, column: usize) -> bool {
+        self.flat_column(column).is_ok_and(|values| values.validity.is_none() && !values.data_type.is_null())
+    }
+
+    pub fn can_order_by(&self, key: &SortKey) -> bool {
+        self.key_leaves(key).is_ok()
+    }
+
+    /// The leaves that order rows by `key`, most significant first, each with its index.
+    pub(super) fn key_leaves(&self, key: &SortKey) -> TableResult<Vec<(usize, &DeviceColumn)>> {
+        self.present(key.column, self.layout.leaves_of_key(key))
+    }
+
+    pub(super) fn flat_column(&self, column: usize) -> TableResult<&DeviceColumn> {
+        Ok(self.present(column, self.layout.flat_leaf(column).map(|leaf| vec![leaf]))?[0].1)
+    }
+
+    fn present(&self, column: usize, leaves: Option<Vec<usize>>) -> TableResult<Vec<(usize, &DeviceColumn)>> {
+        let find = |leaf| Some((leaf, self.leaves.get(&leaf)?.as_ref()));
+        let found = leaves.and_then(|leaves| leaves.into_iter().map(find).collect());
+        found.ok_or_else(|| invalid(format!("column {column} is not on the device in that form")))
+    }
+
+    /// `values` has all rows.
+    pub(super) fn with_flat_column(&self, column: usize, values: DeviceColumn) -> Self {
+        let mut table = self.clone();
+        let leaves = table.layout.add_column(column, &values.data_type);
+        table.leaves.extend(leaves.into_iter().zip([Arc::new(values)]));
+        table
+    }
+
+    /// Adds a column of the type and the dictionaries of `model`. `make` turns each of its leaves into a new one.
+    pub(super) fn with_column_like(
+        &self,
+        column: usize,
+        model: usize,
+        make: impl Fn(&DeviceColumn) -> TableResult<Arc<DeviceColumn>>,
+    ) -> TableResult<Self> {
+        let (mut table, models) = (self.clone(), self.present(model, self.layout.leaves_of_values(model))?);
+        let leaves = self.layout.type_of(model).map(|data_type| table.layout.add_column(column, data_type));
+        for (leaf, (model, values)) in leaves.into_iter().flatten().zip(models) {
+            table.leaves.insert(leaf, make(values)?);
+            table.dictionaries.extend(self.dictionaries.get(&model).map(|dictionary| (leaf, Arc::clone(dictionary))));
+        }
+        Ok(table)
+    }
+
+    /// Adds a column whose rows have the values that the host column `model` has in the rows `sources`.
+    /// `default` stands in the row after the last.
+    pub(super) fn with_host_column_taken(
+        &self,
+        column: usize,
+        model: usize,
+        sources: DeviceColumn,
+        default: ArrayRef,
+    ) -> Self {
+        let (mut table, model) = (self.clone(), &self.host_columns[&model]);
+        let (leaf, arrays) = (table.layout.add_row_indices(column), model.arrays.iter().cloned().chain([default]));
+        table.leaves.insert(leaf, Arc::new(sources));
+        table
+            .host_columns
+            .insert(column, HostColumn { arrays: arrays.collect(), size: model.size, sources: Some(leaf) });
+        table
+    }
 }
 
 /// A column that is gathered on the host, by the indices that come down.
+#[derive(Clone)]
 pub struct HostColumn {
-    pub arrays: Vec<ArrayRef>,
+    pub arrays: Arc<[ArrayRef]>,
     pub size: ArraySize,
+    /// The leaf that says which row of the arrays each of the table's rows has, unless that is its own.
+    /// That of a filtered table goes on with the number of rows in the arrays.
+    pub sources: Option<usize>,
 }
 
 /// The values of a dictionary column. Equal values have one rank, whichever batches they came from.

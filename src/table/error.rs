@@ -17,6 +17,8 @@ pub enum TableError {
     Limit(String),
     /// The input is beyond what one table holds. Holds the limit.
     TooMuchAtOnce(String),
+    /// These rows need what only the CPU does, such as the right error for an overflow. Holds the reason.
+    LeftToCpu(String),
     Arrow(ArrowError),
     /// A function that the caller supplied has failed. Only this error would happen on the CPU too.
     Caller(Box<dyn Error + Send + Sync>),
@@ -27,6 +29,11 @@ impl TableError {
     pub fn is_capacity_error(&self) -> bool {
         matches!(self, Self::Device(DeviceError::OutOfMemory(_)) | Self::TooMuchAtOnce(_))
     }
+}
+
+/// The error for a request that the table cannot serve.
+pub fn invalid(message: impl Into<String>) -> TableError {
+    ArrowError::InvalidArgumentError(message.into()).into()
 }
 
 impl From<DeviceError> for TableError {
@@ -47,6 +54,7 @@ impl fmt::Display for TableError {
             Self::Device(error) => error.fmt(f),
             Self::Limit(limit) => write!(f, "the device sort handles at most {limit}"),
             Self::TooMuchAtOnce(limit) => write!(f, "the device sort handles at most {limit} at once"),
+            Self::LeftToCpu(reason) => f.write_str(reason),
             Self::Arrow(error) => error.fmt(f),
             Self::Caller(error) => error.fmt(f),
         }

@@ -153,6 +153,21 @@ pub enum Shape {
 }
 
 impl Shape {
+    /// `None` unless each leaf has a new index.
+    fn renumbered(&self, new: &BTreeMap<usize, usize>) -> Option<Self> {
+        Some(match self {
+            Self::Leaf(leaf) => Self::Leaf(*new.get(leaf)?),
+            Self::Dictionary { ranks, key_type } => {
+                Self::Dictionary { ranks: *new.get(ranks)?, key_type: key_type.clone() }
+            }
+            Self::Struct { fields, validity, children } => Self::Struct {
+                fields: fields.clone(),
+                validity: *new.get(validity)?,
+                children: children.iter().map(|child| child.renumbered(new)).collect::<Option<_>>()?,
+            },
+        })
+    }
+
     pub fn leaves(&self) -> Vec<usize> {
         match self {
             Self::Leaf(leaf) | Self::Dictionary { ranks: leaf, .. } => vec![*leaf],
@@ -186,13 +201,53 @@ impl Layout {
         }
         let types = payload.fields().iter().map(|field| field.data_type()).enumerate();
         for (column, data_type) in types.filter(|(_, data_type)| !data_type.is_null()) {
-            layout.types.insert(column, data_type.clone());
-            if is_device_payload(data_type) {
-                let shape = layout.add_payload(Source::column(column), data_type);
-                layout.shapes.insert(column, shape);
-            }
+            layout.add_column(column, data_type);
         }
         layout
+    }
+
+    /// Adds a column that can be gathered, and returns its leaves. It has none if it must stay on the host.
+    pub fn add_column(&mut self, column: usize, data_type: &DataType) -> Vec<usize> {
+        self.types.insert(column, data_type.clone());
+        if is_device_payload(data_type) {
+            let shape = self.add_payload(Source::column(column), data_type);
+            self.shapes.insert(column, shape);
+        }
+        self.shapes.get(&column).map(Shape::leaves).unwrap_or_default()
+    }
+
+    /// Adds column `from` of `other` as column `to`, with those leaves that are `present`. Returns their new indices by their old.
+    pub fn adopt(
+        &mut self,
+        other: &Self,
+        from: usize,
+        to: usize,
+        present: impl Fn(usize) -> bool,
+    ) -> BTreeMap<usize, usize> {
+        let leaves =
+            other.leaves.iter().enumerate().filter(|(index, leaf)| leaf.source.column == from && present(*index));
+        let moved = |leaf: &Leaf| Leaf { source: Source { column: to, ..leaf.source.clone() }, ..leaf.clone() };
+        let new = leaves.map(|(index, leaf)| (index, self.add(moved(leaf)))).collect();
+        self.types.extend(other.types.get(&from).map(|data_type| (to, data_type.clone())));
+        self.shapes.extend(other.shapes.get(&from).and_then(|shape| Some((to, shape.renumbered(&new)?))));
+        new
+    }
+
+    /// Adds a leaf of u32 that belongs to `column`, and is none of its values.
+    pub fn add_row_indices(&mut self, column: usize) -> usize {
+        self.leaves.push(Leaf::new(Source::column(column).field(usize::MAX, false), &DataType::UInt32));
+        self.leaves.len() - 1
+    }
+
+    /// The leaves that a column is put together from. A flat key has them even if it is no payload.
+    pub fn leaves_of_values(&self, column: usize) -> Option<Vec<usize>> {
+        self.shapes.get(&column).map(Shape::leaves).or_else(|| Some(vec![self.flat_leaf(column)?]))
+    }
+
+    /// The one leaf of a flat column.
+    pub fn flat_leaf(&self, column: usize) -> Option<usize> {
+        let data_type = self.types.get(&column).filter(|data_type| Storage::of(data_type).is_some())?;
+        self.find(&Leaf::new(Source::column(column), data_type))
     }
 
     fn add_payload(&mut self, source: Source, data_type: &DataType) -> Shape {

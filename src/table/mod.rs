@@ -1,31 +1,41 @@
 //! Tables on the device, in Arrow's terms. Nothing here knows a query engine.
 //!
-//! 1. A [`TableBuilder`] takes batches from any number of threads, and makes a [`DeviceTable`](device_table::DeviceTable).
+//! 1. A [`TableBuilder`] takes batches from any number of threads, and makes a [`DeviceTable`]. [`ResidentColumns`] keeps
+//!    tables of one column between queries.
 //! 2. A [`RowOrder`] is the table's rows in the order of some keys. A table can have many.
-//! 3. A consumer takes both. [`Gather`] is the one that returns the rows as batches.
+//! 3. A consumer takes both. [`Gather`] is the one that returns the rows as batches, a [`WindowProgram`](window::WindowProgram)
+//!    adds columns to the table, and a [`ColumnEncoder`](parquet::ColumnEncoder) makes Parquet pages.
 //!
 //! Each step blocks. [`Upload`] and [`Download`] spread the first and the last over the caller's threads.
 
 mod build;
 mod column;
+mod compose;
 mod device_table;
 mod error;
 mod gather;
 mod key;
 mod layout;
 mod order;
+pub mod parquet;
 mod part;
+mod resident;
 mod size;
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
 mod transfer;
+pub mod window;
 
 pub use self::build::{Position, TableBuilder};
+pub use self::column::{is_flat_or_dictionary, is_scalar};
+pub use self::compose::Borrowed;
+pub use self::device_table::DeviceTable;
 pub use self::error::{TableError, TableResult};
-pub use self::gather::{CHUNK_BYTES, Gather, OutputOptions};
-pub use self::key::{SortKey, is_sortable};
+pub use self::gather::{CHUNK_BYTES, Chunk, Gather, OutputOptions};
+pub use self::key::{SortKey, contains_type, is_sortable};
 pub use self::layout::{Columns, with_placeholders};
 pub use self::order::RowOrder;
-pub use self::part::{Part, RowQueue};
+pub use self::part::{Part, RowQueue, partition_point};
+pub use self::resident::{ResidentColumns, Side, Uploader};
 pub use self::size::{InputSize, SizeEstimator};
 pub use self::transfer::{BatchMap, Download, RoundTrip, Threads, UPLOAD_BYTES, Upload, in_parallel, max_threads};

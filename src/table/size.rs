@@ -49,8 +49,11 @@ impl InputSize {
     }
 
     pub fn footprint_of(columns: &[ArrayRef], rows: usize) -> usize {
-        let bytes = columns.iter().map(|column| ArraySize::of(column).bytes()).sum::<usize>().max(rows);
-        Self { rows, bytes, ..Self::default() }.footprint()
+        Self { rows, bytes: Self::bytes_of(columns).max(rows), ..Self::default() }.footprint()
+    }
+
+    pub fn bytes_of(columns: &[ArrayRef]) -> usize {
+        columns.iter().map(|column| ArraySize::of(column).bytes()).sum()
     }
 
     /// The size of a `share` of the same rows.

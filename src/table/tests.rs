@@ -83,7 +83,7 @@ fn one_table_is_ordered_in_many_ways_at_once() {
         }
     });
     let undeclared = gather(stream(), &table, &batch, &[key(&batch, 3, SortOptions::new(true, true))]);
-    assert!(undeclared.unwrap_err().to_string().contains("column 3 was not uploaded as a key"));
+    assert!(undeclared.unwrap_err().to_string().contains("column 3 is not on the device in that form"));
 }
 
 fn workspace_on(gpu: &'static Gpu) -> Arc<Workspace> {

@@ -2,10 +2,9 @@
 
 #[path = "../../examples/cluster/loopback.rs"]
 mod loopback;
+mod ranges;
 
 use std::fs;
-use std::io::{self, Write};
-use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -82,12 +81,20 @@ impl Bench {
     }
 
     async fn query(&self, sql: &str) -> Result<String> {
-        let batches = timeout(HANG, self.client.sql(sql).await?.collect()).await.expect("the query hangs")?;
+        let batches = timeout(HANG, self.client.sql(sql).await?.collect())
+            .await
+            .unwrap_or_else(|_| panic!("{sql} hangs: {}", self.complaints()))?;
         Ok(pretty_format_batches(&batches)?.to_string())
     }
 
     async fn assert_as_stock(&self, sql: &str) {
-        assert!(self.query(sql).await.unwrap() == run(&self.stock, sql).await.text(), "wrong rows from {sql}");
+        let rows = self.query(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}\n{}", self.complaints()));
+        assert!(rows == run(&self.stock, sql).await.text(), "wrong rows from {sql}");
+    }
+
+    fn complaints(&self) -> String {
+        let logs = ["scheduler.log", "first.log", "second.log"].map(|name| self.log(name)).concat();
+        logs.lines().filter(|line| line.contains("ERROR") || line.contains("WARN")).collect::<Vec<_>>().join("\n")
     }
 
     fn log(&self, name: &str) -> String {
@@ -106,21 +113,22 @@ fn total(explained: &str, metric: &str) -> f64 {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn executors_sort_on_the_device_as_the_client_sets() {
+async fn executors_sort_and_rank_on_the_device_as_the_client_sets() {
     let bench = Bench::start(true).await;
-    for (sql, sorts) in [
+    bench.set(&["gpu_sort.ranges = false"]).await;
+    for (sql, gpu_nodes) in [
         (ORDER_BY, 1),
-        ("SELECT id, row_number() OVER (PARTITION BY k ORDER BY s, id) AS n FROM t ORDER BY id", 2),
+        ("SELECT id, row_number() OVER (PARTITION BY k ORDER BY s, id) AS n FROM t ORDER BY id", 3),
         ("SELECT a.id, b.s FROM t a JOIN t b ON a.id = 7999 - b.id ORDER BY b.s, a.id", 3),
     ] {
         bench.assert_as_stock(sql).await;
         let explained = bench.query(&format!("EXPLAIN ANALYZE {sql}")).await.unwrap();
         assert_eq!(
             (total(&explained, "gpu_rows"), total(&explained, "cpu_rows")),
-            ((sorts * ROWS) as f64, 0.0),
+            ((gpu_nodes * ROWS) as f64, 0.0),
             "{explained}"
         );
-        assert_eq!(explained.contains("SortMergeJoin"), sorts == 3, "{explained}");
+        assert_eq!(explained.contains("SortMergeJoin"), sql.contains("JOIN"), "{explained}");
     }
 
     bench.set(&["gpu_sort.device_memory_limit = 0"]).await;
@@ -133,10 +141,8 @@ async fn executors_sort_on_the_device_as_the_client_sets() {
 async fn the_scheduler_serves_ballistas_rest_api() {
     let bench = Bench::start(true).await;
     bench.assert_as_stock(ORDER_BY).await;
-    let mut connection = TcpStream::connect(bench.cluster.url.trim_start_matches("df://")).unwrap();
-    connection.write_all(b"GET /api/jobs HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n").unwrap();
-    let answer = io::read_to_string(connection).unwrap();
-    assert!(answer.starts_with("HTTP/1.1 200") && answer.contains("job_id"), "{answer}");
+    let jobs = bench.cluster.get("/api/jobs").unwrap();
+    assert!(jobs[0]["job_id"].is_string(), "{jobs}");
 }
 
 /// Without a GPU on this host, neither executor has one.

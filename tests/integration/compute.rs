@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int32Array, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{SortColumn, lexsort_to_indices, take};
+use datafusion::arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, lexsort_to_indices, take};
 use datafusion::arrow::datatypes::DataType;
 use datafusion_gpu_sort::compute::{Sorter, sort_batch};
 use datafusion_gpu_sort::{DeviceChoice, GpuSortOptions};
 use rand::prelude::*;
 
-use crate::generate::{Generator, decode, nested_types};
-use crate::harness::forced_config;
+use crate::generate::{Generator, decode, flat_types, nested_types};
+use crate::harness::{forced_config, seed_count};
 use crate::reference::{ASC, DESC};
 
 /// Without the fallback, a result can only have come from the device.
@@ -59,4 +59,26 @@ fn empty_input_bad_keys_and_a_missing_device() {
     let short = SortColumn { values: Arc::new(numbers.slice(0, 1)), options: None };
     let batch = RecordBatch::try_from_iter([("n", Arc::new(numbers) as ArrayRef)]).unwrap();
     assert!(sort_batch(&batch, &[], None).is_err() && sort_batch(&batch, &[short], None).is_err());
+}
+
+#[test]
+fn one_core_orders_any_keys_as_arrow_does() {
+    let (sorter, types) = (Sorter::new(absent(true)), [flat_types(), nested_types(|| DataType::Utf8)].concat());
+    for seed in 0..seed_count(200) {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let rows = random.random_range(250..600);
+        let ids: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..rows as u32));
+        let draw = |random: &mut StdRng| SortColumn {
+            values: Generator::new(random).array(types.choose(random).unwrap(), rows),
+            options: Some(SortOptions::new(random.random(), random.random())),
+        };
+        let keys: Vec<_> = (0..1 + seed % 3).map(|_| draw(random)).collect();
+        let decoded: Vec<_> =
+            keys.iter().map(|key| SortColumn { values: decode(&key.values), ..key.clone() }).collect();
+        let (comparator, mut expected) =
+            (LexicographicalComparator::try_new(&decoded).unwrap(), Vec::from_iter(0..rows as u32));
+        expected.sort_by(|&a, &b| comparator.compare(a as usize, b as usize));
+        let sorted = sorter.sort_batch(&RecordBatch::try_from_iter([("id", ids)]).unwrap(), &keys, None).unwrap();
+        assert!(sorted.column(0).as_ref() == &UInt32Array::from(expected), "seed {seed}");
+    }
 }

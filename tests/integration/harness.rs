@@ -13,7 +13,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_gpu_sort::{GpuSortExec, GpuSortOptions, GpuSortSessionExt, warm_up};
+use datafusion_gpu_sort::{GpuSortExec, GpuSortOptions, GpuSortSessionExt, GpuWindowExec, warm_up};
 
 pub const PARTITIONS: usize = 4;
 
@@ -32,6 +32,7 @@ pub fn forced_config() -> SessionConfig {
         .set_str("gpu_sort.device", &device())
         .set_str("gpu_sort.min_rows", "0")
         .set_str("gpu_sort.fallback", "false")
+        .set_str("gpu_sort.compress_pages", "true")
 }
 
 /// The device is warm, and the cost model decides.
@@ -114,20 +115,32 @@ pub async fn execute(session: &SessionContext, plan: Arc<dyn ExecutionPlan>) -> 
     Ok(Outcome { plan, batches })
 }
 
+pub fn metric_of(node: &dyn ExecutionPlan, name: &str) -> usize {
+    node.metrics().unwrap().sum(|metric| metric.value().name() == name).map_or(0, |value| value.as_usize())
+}
+
 impl Outcome {
-    pub fn sorts(&self) -> Vec<&GpuSortExec> {
-        let (mut sorts, mut nodes) = (Vec::new(), vec![&self.plan]);
+    fn nodes<T: ExecutionPlan>(&self) -> Vec<&T> {
+        let (mut found, mut nodes) = (Vec::new(), vec![&self.plan]);
         while let Some(node) = nodes.pop() {
-            sorts.extend(node.downcast_ref::<GpuSortExec>());
+            found.extend(node.downcast_ref::<T>());
             nodes.extend(node.children());
         }
-        sorts
+        found
     }
 
+    pub fn sorts(&self) -> Vec<&GpuSortExec> {
+        self.nodes()
+    }
+
+    pub fn windows(&self) -> Vec<&GpuWindowExec> {
+        self.nodes()
+    }
+
+    /// Summed over our nodes.
     pub fn metric(&self, name: &str) -> usize {
-        let values =
-            self.sorts().into_iter().filter_map(|sort| sort.metrics()?.sum(|metric| metric.value().name() == name));
-        values.map(|value| value.as_usize()).sum()
+        let of_sorts = self.sorts().into_iter().map(|sort| metric_of(sort, name));
+        of_sorts.chain(self.windows().into_iter().map(|window| metric_of(window, name))).sum()
     }
 
     /// `gpu_rows` and `cpu_rows`.
@@ -136,7 +149,8 @@ impl Outcome {
     }
 
     pub fn cpu_reason(&self) -> String {
-        self.sorts().iter().find_map(|sort| sort.cpu_reason()).unwrap_or_default()
+        let of_window = self.windows().into_iter().find_map(GpuWindowExec::cpu_reason);
+        of_window.or(self.sorts().into_iter().find_map(GpuSortExec::cpu_reason)).unwrap_or_default()
     }
 
     pub fn plan_text(&self) -> String {
@@ -145,6 +159,18 @@ impl Outcome {
 
     pub fn text(&self) -> String {
         pretty_format_batches(&self.batches).unwrap().to_string()
+    }
+
+    #[track_caller]
+    pub fn assert_same_rows_in_any_order(&self, expected: &Outcome) {
+        assert_eq!(self.plan.schema(), expected.plan.schema());
+        let [actual, expected] = [self, expected].map(|outcome| {
+            let mut lines: Vec<_> = outcome.text().lines().map(String::from).collect();
+            lines.sort();
+            lines
+        });
+        let difference = actual.iter().zip(&expected).find(|(a, b)| a != b);
+        assert_eq!((difference, actual.len()), (None, expected.len()), "from\n{}", self.plan_text());
     }
 
     #[track_caller]
@@ -194,4 +220,9 @@ pub fn rust_files(folder: &Path) -> Vec<(PathBuf, String)> {
         Some(_) => vec![(path.clone(), fs::read_to_string(path).unwrap())],
     };
     paths.flat_map(read).collect()
+}
+
+/// How many random cases a test draws: `GPU_SORT_TEST_SEEDS`, or `usual`.
+pub fn seed_count(usual: u64) -> u64 {
+    std::env::var("GPU_SORT_TEST_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap())
 }

@@ -37,7 +37,7 @@ impl Sources {
         let modules = files.into_iter().map(|(path, text)| {
             let names = path.as_ref().with_extension("");
             let names = names.iter().skip(1).map(|name| name.to_str().unwrap().to_owned());
-            let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            let code = text.split("\nmod tests {").next().unwrap();
             // An indented `use super` is of a module within the file, and names the file's own items.
             let is_skipped = |line: &str| line.trim().starts_with("//") || line.starts_with("    use super::");
             let code: Vec<_> = code.lines().filter(|line| !is_skipped(line)).collect();

@@ -18,6 +18,7 @@ mod limits;
 mod memory;
 mod mirrors;
 mod options;
+mod parquet;
 mod plans;
 mod property;
 #[cfg(feature = "proto")]
@@ -26,6 +27,8 @@ mod pruning;
 mod reference;
 mod release_4bf6121;
 mod reoptimizing;
+mod resident;
 #[cfg(feature = "cli")]
 mod shell;
 mod sizes;
+mod windows;

@@ -90,7 +90,7 @@ async fn every_size_that_stock_finishes_the_plugin_finishes() {
                 match run_under(&runtime, rows, with_fallback(), sql).await {
                     Ok(outcome) => {
                         assert_right(&outcome, rows, sql).await;
-                        assert_eq!(outcome.plan_text().contains("input_partitions=1"), sql == window);
+                        assert_eq!(outcome.windows().len(), usize::from(sql == window));
                         assert!(sql != SQL || !disk || outcome.placement() == (rows, 0), "{}", outcome.plan_text());
                         in_core += usize::from(outcome.metric("sorted_runs") == 0);
                         spilled += usize::from(outcome.metric("spilled_rows") >= rows);

@@ -9,7 +9,14 @@ use std::process::{Command, Stdio};
 use crate::harness::rust_files;
 
 /// Where the kernels have another name, which is taken in Rust.
-const KERNEL_NAMES: [(&str, &str); 3] = [("RawPairs", "Pairs"), ("RawLists", "SegmentLists"), ("PieceEntry", "Piece")];
+const KERNEL_NAMES: [(&str, &str); 6] = [
+    ("RawMatches", "Matches"),
+    ("RawBitIndex", "BitIndex"),
+    ("RawPlainValues", "PlainValues"),
+    ("RawPairs", "Pairs"),
+    ("RawLists", "SegmentLists"),
+    ("PieceEntry", "Piece"),
+];
 
 /// Each struct's name, and its fields' names and types.
 fn mirrors(source: &str) -> impl Iterator<Item = (&str, Vec<(&str, &str)>)> {

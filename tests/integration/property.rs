@@ -55,12 +55,12 @@ fn random_sort(random: &mut StdRng, types: &[DataType], keys: usize, max_batch_r
     // Without pinned memory the output is pageable, and with little it is copied out of it.
     let pinned = *["auto", "auto", "0", "1K"].choose(random).unwrap();
     let config = forced_config().with_batch_size(batch_rows).set_str("gpu_sort.pinned_memory_limit", pinned);
-    Sort { schema, partitions, keys, limit: None, config, runtime: Arc::default() }
+    Sort { schema, partitions, keys, limit: None, config, runtime: Arc::default(), is_resident: false }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_tables_sort_stably_in_arrows_order() {
-    let seeds = std::env::var("GPU_SORT_TEST_SEEDS").map_or(150, |seeds| seeds.parse().unwrap());
+    let seeds = crate::harness::seed_count(150);
     for seed in 0..seeds {
         let random = &mut StdRng::seed_from_u64(seed);
         let keys = random.random_range(1..=4);
@@ -75,12 +75,15 @@ async fn random_tables_sort_stably_in_arrows_order() {
             sort.keys.extend((sort.partitions.len() > 1).then_some((types.len(), ASC)));
         }
         sort.check().await;
+        if seed % 2 == 0 {
+            Sort { is_resident: true, ..sort }.check().await;
+        }
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_tables_sort_alike_out_of_core_and_through_the_disk() {
-    let seeds = std::env::var("GPU_SORT_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
+    let seeds = crate::harness::seed_count(20);
     let (mut in_parts, mut spilled) = (0, 0);
     for seed in 0..seeds {
         let random = &mut StdRng::seed_from_u64(seed);
@@ -115,8 +118,8 @@ async fn every_type_is_a_key_and_payload() {
     let nested = [DataType::Utf8View, DataType::Float64].map(|inner| nested_types(|| inner.clone()));
     for data_type in [flat_types(), nested.concat()].concat() {
         println!("{data_type}");
-        for _ in 0..3 {
-            random_sort(random, &[data_type.clone(), data_type.clone()], 1, 100).check().await;
+        for is_resident in [false, false, false, true] {
+            Sort { is_resident, ..random_sort(random, &[data_type.clone(), data_type.clone()], 1, 100) }.check().await;
         }
     }
 }

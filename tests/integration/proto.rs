@@ -24,6 +24,13 @@ async fn plans_survive_a_round_trip() {
             "SELECT s, id FROM t ORDER BY s DESC, id",
             "SELECT * FROM t ORDER BY k NULLS FIRST, id LIMIT 70 OFFSET 5",
             "SELECT id, rank() OVER (PARTITION BY k ORDER BY s) FROM t ORDER BY id",
+            "SELECT id, median(id) OVER (PARTITION BY k ORDER BY s) FROM t ORDER BY id",
+            "SELECT id, sum(id) FILTER (WHERE k > 9) OVER (ORDER BY s), lag(k) IGNORE NULLS OVER (ORDER BY id) FROM t ORDER BY id",
+            "SELECT id, lag(k, 2) OVER w, nth_value(k, 2) OVER w, first_value(k) IGNORE NULLS OVER w, \
+             lag(k) OVER r, nth_value(k, 2) OVER r, first_value(k) IGNORE NULLS OVER r FROM t \
+             WINDOW w AS (ORDER BY id ROWS 3 PRECEDING), r AS (ORDER BY id DESC ROWS 3 PRECEDING) ORDER BY id",
+            "SELECT * FROM t QUALIFY row_number() OVER (PARTITION BY k ORDER BY s, id) = 2 ORDER BY id",
+            "SELECT DISTINCT ON (k) k, s FROM t ORDER BY k, id DESC",
             "SELECT id FROM t ORDER BY abs(id - (SELECT max(k) FROM t)), id",
         ] {
             let direct = run_beside_stock(&session, 1000, sql).await;

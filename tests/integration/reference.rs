@@ -5,18 +5,22 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, concat, take};
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExecBuilder;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::prelude::SessionConfig;
 use datafusion_gpu_sort::GpuSortRule;
 
 use crate::generate::decode;
-use crate::harness::{Outcome, execute, forced_config, session_with_runtime};
+use crate::harness::{Outcome, execute, forced_config, session_with_runtime, stock_session};
+use crate::resident::table_with_decoys;
 
 pub const ASC: SortOptions = SortOptions { descending: false, nulls_first: false };
 pub const DESC: SortOptions = SortOptions { descending: true, nulls_first: true };
@@ -28,6 +32,8 @@ pub struct Sort {
     pub limit: Option<usize>,
     pub config: SessionConfig,
     pub runtime: Arc<RuntimeEnv>,
+    /// Whether the input is a filter over a `GpuTable`.
+    pub is_resident: bool,
 }
 
 impl Sort {
@@ -47,7 +53,18 @@ impl Sort {
             limit: None,
             config: forced_config(),
             runtime: Arc::default(),
+            is_resident: false,
         }
+    }
+
+    async fn input(&self) -> Arc<dyn ExecutionPlan> {
+        if !self.is_resident {
+            return MemorySourceConfig::try_new_exec(&self.partitions, Arc::clone(&self.schema), None).unwrap();
+        }
+        let (table, keep) = (table_with_decoys(&self.schema, &self.partitions), self.schema.fields().len());
+        let scan = table.scan(&stock_session().state(), None, &[], None).await.unwrap();
+        let filter = FilterExecBuilder::new(Arc::new(Column::new("keep", keep)), scan);
+        Arc::new(filter.apply_projection(Some((0..keep).collect())).unwrap().build().unwrap())
     }
 
     pub async fn run(&self) -> Outcome {
@@ -55,8 +72,8 @@ impl Sort {
             PhysicalSortExpr::new(Arc::new(Column::new(self.schema.field(index).name(), index)), options)
         };
         let keys = LexOrdering::new(self.keys.iter().map(key)).unwrap();
-        let input = MemorySourceConfig::try_new_exec(&self.partitions, Arc::clone(&self.schema), None).unwrap();
-        let sort = SortExec::new(keys.clone(), input).with_preserve_partitioning(true).with_fetch(self.limit);
+        let sort =
+            SortExec::new(keys.clone(), self.input().await).with_preserve_partitioning(true).with_fetch(self.limit);
         let merge = SortPreservingMergeExec::new(keys, Arc::new(sort)).with_fetch(self.limit);
         let plan = GpuSortRule::new().optimize(Arc::new(merge), self.config.options()).unwrap();
         execute(&session_with_runtime(self.config.clone(), Arc::clone(&self.runtime)), plan).await.unwrap()

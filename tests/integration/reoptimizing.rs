@@ -18,13 +18,18 @@ use crate::harness::*;
 
 const ROWS: usize = 5000;
 
-const QUERIES: [&str; 9] = [
+const QUERIES: [&str; 13] = [
     "SELECT * FROM t ORDER BY k, id",
     "SELECT * FROM t ORDER BY k, id LIMIT 3000",
     "SELECT id FROM t ORDER BY s, id LIMIT 2500 OFFSET 70",
     "SELECT id * 2, upper(s) FROM (SELECT * FROM t ORDER BY s, id LIMIT 4000) WHERE k > 10 ORDER BY 2, 1",
     "SELECT id + k, s FROM t ORDER BY s DESC, id OFFSET 4000",
     "SELECT id, rank() OVER (PARTITION BY k ORDER BY s) FROM t ORDER BY id LIMIT 2100",
+    "SELECT k, id, row_number() OVER (PARTITION BY k ORDER BY id) AS r FROM t QUALIFY r < 9 ORDER BY k, id",
+    "SELECT k, sum(a + b) FROM (SELECT k, rank() OVER (PARTITION BY k, s ORDER BY id) a, \
+     rank() OVER (PARTITION BY k ORDER BY id) b FROM t) GROUP BY k ORDER BY k",
+    "SELECT id, lag(s) OVER (ORDER BY s, id) FROM t ORDER BY s, id LIMIT 10 OFFSET 2000",
+    "SELECT DISTINCT ON (k) k, id FROM t ORDER BY k, s, id",
     "SELECT count(*), max(id) FROM (SELECT * FROM t ORDER BY s, id LIMIT 2222)",
     "SELECT * FROM (SELECT id FROM t ORDER BY s, id LIMIT 2000) UNION ALL SELECT -id FROM t ORDER BY 1 LIMIT 6000",
     "SELECT a.id, b.k FROM (SELECT * FROM t ORDER BY s, id LIMIT 2000) a JOIN t b ON a.id = b.id + 1 ORDER BY 1",

@@ -122,7 +122,7 @@ async fn computed_keys_limits_windows_and_joins() {
         "SELECT a.s, b.s FROM t a JOIN t b ON a.id = 19999 - b.id ORDER BY b.s, a.id",
     ] {
         let config = under("1M").set_bool("datafusion.optimizer.prefer_hash_join", false);
-        let outcome = run_beside_stock(&session(config), ROWS, sql).await;
+        let outcome = run_beside_stock(&session(config.set_bool("gpu_sort.windows", false)), ROWS, sql).await;
         assert!(outcome.metric("sorted_runs") > 0 && outcome.placement().0 >= ROWS, "{}", outcome.plan_text());
     }
 }

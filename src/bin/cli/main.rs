@@ -6,6 +6,7 @@ mod gpu_info;
 mod interception;
 mod link;
 mod output;
+mod phase;
 mod progress;
 mod prompt;
 mod script;

@@ -18,9 +18,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use datafusion_gpu_sort::GpuSortExec;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use parking_lot::Mutex;
+
+use crate::phase::{Progress, sorts_of};
 
 /// Shorter queries show nothing.
 const FIRST_DRAW: Duration = Duration::from_millis(500);
@@ -94,7 +95,7 @@ impl Line {
         let painter = thread::spawn(move || {
             let mut pause = FIRST_DRAW;
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                draw(&describe(&sorts_of(&plan)));
+                draw(&describe(&plan));
                 pause = REDRAW;
             }
             if pause == REDRAW {
@@ -118,27 +119,11 @@ impl Drop for Line {
     }
 }
 
-/// Consumers before their inputs.
-fn sorts_of(plan: &Arc<dyn ExecutionPlan>) -> Vec<&GpuSortExec> {
-    plan.downcast_ref().into_iter().chain(plan.children().into_iter().flat_map(sorts_of)).collect()
-}
-
-/// Of the last sort that rows have reached.
-fn describe(sorts: &[&GpuSortExec]) -> String {
-    let mut progress = sorts.iter().filter_map(|sort| {
-        let metrics = sort.metrics()?;
-        // The set's own sum would round a time of zero up.
-        let values = || metrics.iter().map(|metric| metric.value());
-        let total = |name| values().filter(|value| value.name() == name).map(|value| value.as_usize()).sum::<usize>();
-        let (rows_in, rows_out) = (total("input_rows").max(total("cpu_rows")), total("output_rows"));
-        let phase = match () {
-            _ if rows_out > 0 => "returning rows",
-            _ if total("cpu_rows") > 0 => "sorting on the CPU",
-            _ if total("upload_time") > 0 => "sorting on the GPU",
-            _ if total("spill_count") > 0 => "reading and spilling",
-            _ => "reading",
-        };
-        (rows_in > 0).then(|| format!("Sort: {rows_in} rows in, {phase}, {rows_out} rows out"))
-    });
-    progress.next().unwrap_or_else(|| "Sort: waiting for input".into())
+fn describe(plan: &Arc<dyn ExecutionPlan>) -> String {
+    match Progress::of(plan) {
+        Some(Progress { phase, rows_in, rows_out, .. }) => {
+            format!("Sort: {rows_in} rows in, {phase}, {rows_out} rows out")
+        }
+        None => "Sort: waiting for input".into(),
+    }
 }

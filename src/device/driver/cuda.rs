@@ -89,19 +89,23 @@ impl Cuda {
         })
     }
 
-    fn try_open(library: &'static Library, ordinal: c_int) -> DeviceResult<Self> {
-        let (mut count, mut device) = (0, 0);
-        // SAFETY: each call writes only to the local that it is given.
+    pub fn count() -> DeviceResult<c_int> {
+        let (library, mut count) = (Library::get()?, 0);
+        // SAFETY: the second call writes only to the local.
         unsafe {
             call!(library, cuInit(0))?;
             call!(library, cuDeviceGetCount(&mut count))?;
-            if ordinal >= count {
-                return Err(DeviceError::Unavailable(format!(
-                    "there is no device {ordinal} among the {count} visible"
-                )));
-            }
-            call!(library, cuDeviceGet(&mut device, ordinal))?;
         }
+        Ok(count)
+    }
+
+    fn try_open(library: &'static Library, ordinal: c_int) -> DeviceResult<Self> {
+        let (count, mut device) = (Self::count()?, 0);
+        if ordinal >= count {
+            return Err(DeviceError::Unavailable(format!("there is no device {ordinal} among the {count} visible")));
+        }
+        // SAFETY: writes only to the local.
+        unsafe { call!(library, cuDeviceGet(&mut device, ordinal)) }?;
         let attribute = |attribute| {
             let mut value = 0;
             // SAFETY: writes only to the local.

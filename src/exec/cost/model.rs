@@ -14,6 +14,11 @@ const GPU_PER_ROW: f64 = 0.3;
 /// One thread gathers a batch of host columns, so even the smallest output waits that long.
 const FIRST_HOST_BATCH: f64 = 800e3;
 
+/// Passes over a table that is on the device.
+const GPU_PER_RESIDENT_ROW: f64 = 0.05;
+/// What all cores take to look at a row and drop it, as TopK does with most.
+const CPU_PER_SCANNED_ROW: f64 = 0.5;
+
 /// What the model needs to know of an operator.
 pub trait Workload: Sync {
     /// The time that the stock nodes take.
@@ -65,6 +70,16 @@ impl CostModel<'_> {
         self.options.is_forced() || self.savings(size) > 0.0
     }
 
+    /// For the rows of `size` among a table's, of which at most `limit` come down. Starting the GPU and the first upload
+    /// do not count, since the user has asked for them.
+    pub fn pays_if_resident(&self, table_rows: usize, size: InputSize, limit: Option<usize>) -> bool {
+        let returned = size.scaled(limit.map_or(1.0, |limit| (limit as f64 / size.rows.max(1) as f64).min(1.0)));
+        let gpu =
+            self.fixed_time(size) + GPU_PER_RESIDENT_ROW * table_rows as f64 + Self::transfer_time(returned) / 2.0;
+        let cpu = self.workload.cpu_time(size) + CPU_PER_SCANNED_ROW * size.rows as f64;
+        self.options.is_forced() || (self.reaches_min_rows(size.rows) && cpu > gpu)
+    }
+
     /// Says why the input stays on the CPU. If only the GPU's start was in the way, that counts towards starting it.
     pub fn decline(&self, size: InputSize, rows_read: usize) -> CpuReason {
         let (InputSize { rows, bytes, .. }, savings) = (size, self.savings(size));
@@ -80,10 +95,15 @@ impl CostModel<'_> {
 
     /// The time that a warm GPU saves, or loses if negative.
     fn savings(&self, size: InputSize) -> f64 {
-        let fixed = GPU_PER_TRIP + GPU_PER_COLUMN * self.workload.columns() as f64;
-        let fixed = fixed + if size.host_bytes > 0 { FIRST_HOST_BATCH } else { 0.0 };
-        let gpu =
-            fixed + GPU_PER_ROW * size.rows as f64 + GPU_PER_BYTE * (size.uploaded_bytes + size.host_bytes) as f64;
-        self.workload.cpu_time(size) - gpu * self.side_by_side as f64
+        self.workload.cpu_time(size) - (self.fixed_time(size) + Self::transfer_time(size)) * self.side_by_side as f64
+    }
+
+    fn fixed_time(&self, size: InputSize) -> f64 {
+        let first_batch = if size.host_bytes > 0 { FIRST_HOST_BATCH } else { 0.0 };
+        GPU_PER_TRIP + GPU_PER_COLUMN * self.workload.columns() as f64 + first_batch
+    }
+
+    fn transfer_time(size: InputSize) -> f64 {
+        GPU_PER_ROW * size.rows as f64 + GPU_PER_BYTE * (size.uploaded_bytes + size.host_bytes) as f64
     }
 }

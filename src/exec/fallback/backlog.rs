@@ -8,6 +8,10 @@ use crate::exec::input::BufferedInput;
 pub struct Backlog(pub(super) Vec<(Option<usize>, Batches)>);
 
 impl Backlog {
+    pub fn of_partition(partition: usize, batches: Batches) -> Self {
+        Self(vec![(Some(partition), batches)])
+    }
+
     /// Adds rows that are no longer in their partitions or their order.
     pub fn push_unordered(&mut self, batches: Batches) {
         self.0.push((None, batches));

@@ -9,6 +9,7 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::metrics::Count;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -27,8 +28,8 @@ pub struct ReplayExec {
 }
 
 impl ReplayExec {
-    /// Yields the backlog, and then what is unread of `input`. It counts the rows as `cpu_rows`.
-    pub fn new(execution: &Execution, backlog: Backlog, input: Input) -> Self {
+    /// Yields the backlog, and then what is unread of `input`. It adds the rows to `rows`.
+    pub fn new(execution: &Execution, backlog: Backlog, input: Input, rows: &Count) -> Self {
         let (plan, is_unordered) =
             (Arc::clone(input.plan()), backlog.0.iter().any(|(partition, _)| partition.is_none()));
         // A fair pool counts the account as a competitor for as long as it is open.
@@ -45,7 +46,7 @@ impl ReplayExec {
             .for_each(|(partition, unread)| sources.entry(partition).or_default().push(unread));
 
         let streams = sources.into_iter().map(|(partition, sources)| {
-            let rows = execution.metrics.cpu_rows.clone();
+            let rows = rows.clone();
             let counted = stream::iter(sources).flatten().inspect_ok(move |batch| rows.add(batch.num_rows()));
             (partition, make_cooperative(Box::pin(RecordBatchStreamAdapter::new(plan.schema(), counted))))
         });

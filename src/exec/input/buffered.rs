@@ -17,9 +17,18 @@ pub struct BufferedInput {
     pub memory: usize,
     /// Covers the transfers in flight. If the pool runs out, it becomes the memory that spilling works in.
     pub working: Charge,
+    /// Set if the input can be read again. See [`Self::forget_if_all_fits`].
+    pub restartable: Option<Restartable>,
+    /// Whether `size` counts rows that are in no group, so that an operator which gives up must restart its input.
+    pub has_forgotten: bool,
     transfer_bytes: usize,
     threads: usize,
     can_spill: bool,
+}
+
+pub struct Restartable {
+    pub most_rows: usize,
+    pub device_bytes: usize,
 }
 
 impl BufferedInput {
@@ -29,6 +38,8 @@ impl BufferedInput {
             size: InputSize::default(),
             memory: 0,
             working: execution.account.charge(),
+            restartable: None,
+            has_forgotten: false,
             transfer_bytes: execution.transfer_bytes(),
             threads: execution.thread_count(),
             can_spill: execution.can_spill(),
@@ -50,9 +61,24 @@ impl BufferedInput {
         last.charges.try_charge().and_then(|()| self.working.try_resize(working)).map_err(ExecError::PoolExhausted)
     }
 
+    /// Lets go of groups that are on their way up, if the input can be read again and only a fault would need that.
+    pub fn forget_if_all_fits(&mut self) {
+        let Some(Restartable { most_rows, device_bytes }) = self.restartable else { return };
+        if self.size.scaled(most_rows as f64 / self.size.rows as f64).footprint() <= device_bytes {
+            self.groups.clear();
+            (self.memory, self.has_forgotten) = (0, true);
+        }
+    }
+
     pub fn take_groups(&mut self) -> Vec<Group> {
         (self.size, self.memory) = (InputSize::default(), 0);
         mem::take(&mut self.groups)
+    }
+
+    /// Lets go of the batches on another thread. They stay charged, since a table still holds some of their columns.
+    pub fn release_batches(&mut self) -> SpawnedTask<()> {
+        let batches: Vec<_> = self.groups.iter_mut().map(|group| mem::take(&mut group.batches)).collect();
+        SpawnedTask::spawn_blocking(move || drop(batches))
     }
 
     /// Frees the groups on another thread, since that takes a while. They stay charged until then.

@@ -5,9 +5,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::Result;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::execution::SendableRecordBatchStream;
@@ -15,16 +14,21 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream;
 
+use crate::exec::snapshot::{SnapshotSource, pick_columns};
+
 fn table_of(plan: &Arc<dyn ExecutionPlan>) -> Option<&MemorySourceConfig> {
     plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
 }
 
 /// `None` unless `plan` is the scan of an in-memory table.
 pub fn batches_in_memory(plan: &Arc<dyn ExecutionPlan>, partition: usize) -> Option<&[RecordBatch]> {
-    table_of(plan)?.partitions().get(partition).map(Vec::as_slice)
+    match SnapshotSource::of(plan.as_ref()) {
+        Some(source) => source.batches(partition),
+        None => table_of(plan)?.partitions().get(partition).map(Vec::as_slice),
+    }
 }
 
-/// The batches that executing `plan` would yield. `None` if it has more to do than to pick columns.
+/// The batches that executing `plan` would yield. `None` unless it is a stock scan with no more to do than to pick columns.
 pub fn scan(plan: &Arc<dyn ExecutionPlan>, partition: usize, batch_rows: usize) -> Option<SendableRecordBatchStream> {
     let is_cut = |batch: &RecordBatch| batch.num_rows() > batch_rows;
     if table_of(plan)?.fetch().is_some() || batches_in_memory(plan, partition)?.iter().any(is_cut) {
@@ -36,14 +40,12 @@ pub fn scan(plan: &Arc<dyn ExecutionPlan>, partition: usize, batch_rows: usize) 
     let batches = (0..).map_while(move |index| {
         let table = table_of(&plan)?;
         let batch = table.partitions()[partition].get(index)?;
-        Some(table.projection().as_ref().map_or_else(|| Ok(batch.clone()), |kept| project(batch, kept, &own_schema)))
+        Some(
+            table
+                .projection()
+                .as_ref()
+                .map_or_else(|| Ok(batch.clone()), |kept| pick_columns(batch, kept, &own_schema)),
+        )
     });
     Some(Box::pin(RecordBatchStreamAdapter::new(schema, stream::iter(batches))))
-}
-
-fn project(batch: &RecordBatch, kept: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = kept.iter().filter_map(|&index| batch.columns().get(index).cloned()).collect();
-    let rows = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    // A batch that differs from its table's schema keeps its own, as it does in the stock scan.
-    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns, &rows).or_else(|_| batch.project(kept))?)
 }

@@ -2,11 +2,12 @@
 
 mod buffered;
 mod group;
+mod local_scan;
 mod memory_table;
 mod partitions;
 mod reader;
 
-pub use self::buffered::BufferedInput;
+pub use self::buffered::{BufferedInput, Restartable};
 pub use self::group::{Group, GroupBuilder};
-pub use self::partitions::Input;
+pub use self::partitions::{Input, Source};
 pub use self::reader::BatchFilter;

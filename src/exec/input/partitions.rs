@@ -8,17 +8,20 @@ use std::task::{Context, Poll};
 
 use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::coop::make_cooperative;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion::physical_plan::metrics::Count;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::future::BoxFuture;
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 
 use super::group::{Group, GroupBuilder};
+use super::local_scan::rows_of_local_scan;
 use super::memory_table::{self, batches_in_memory};
 use super::reader::{BatchFilter, Read, Reader};
 use crate::exec::batches::Batches;
+use crate::exec::error::ExecResult;
 use crate::exec::execution::Execution;
 use crate::exec::tasks::joined;
 use crate::table::{SizeEstimator, UPLOAD_BYTES};
@@ -26,6 +29,11 @@ use crate::table::{SizeEstimator, UPLOAD_BYTES};
 /// Under a small memory pool groups are smaller, down to this.
 const MIN_GROUP_BYTES: usize = 32 << 10;
 const MAX_BATCHES_TO_READ_INLINE: usize = 16;
+
+/// An [`Input`], or one that an operator has put conditions on.
+pub trait Source: Send {
+    fn next(&mut self) -> impl Future<Output = ExecResult<Option<Group>>> + Send;
+}
 
 /// A read in progress, labelled with its partition so that a fallback can take it over.
 struct Reading {
@@ -48,6 +56,8 @@ pub struct Input {
     idle: Vec<Reader>,
     reading: FuturesUnordered<Reading>,
     rows_read: Count,
+    /// Rows that an earlier reading has counted already.
+    repeated_rows: usize,
 }
 
 impl Input {
@@ -73,7 +83,32 @@ impl Input {
         };
         let idle = partitions.clone().map(reader).collect::<Result<_>>()?;
         let rows_read = execution.metrics.input_rows.clone();
-        Ok(Self { plan: Arc::clone(plan), partitions, idle, reading: FuturesUnordered::new(), rows_read })
+        Ok(Self {
+            plan: Arc::clone(plan),
+            partitions,
+            idle,
+            reading: FuturesUnordered::new(),
+            rows_read,
+            repeated_rows: 0,
+        })
+    }
+
+    /// The most rows that there are, if [`Self::restart`] is possible and cheap.
+    pub fn rows_if_restartable(&self) -> Option<usize> {
+        // The partitions of a scan share out its files as they go.
+        rows_of_local_scan(&self.plan).filter(|_| self.reads_all_partitions())
+    }
+
+    /// Goes back to the first row.
+    pub fn restart(&mut self, execution: &Execution, estimator: &SizeEstimator) -> Result<()> {
+        let fresh =
+            Self::open(execution, &reset_plan_states(Arc::clone(&self.plan))?, self.partitions(), estimator, None)?;
+        *self = Self { repeated_rows: self.rows_read(), ..fresh };
+        Ok(())
+    }
+
+    pub fn reads_all_partitions(&self) -> bool {
+        self.partitions.len() == self.plan.output_partitioning().partition_count()
     }
 
     pub fn plan(&self) -> &Arc<dyn ExecutionPlan> {
@@ -82,6 +117,11 @@ impl Input {
 
     pub fn partitions(&self) -> Range<usize> {
         self.partitions.clone()
+    }
+
+    /// Whether the batches are those of an in-memory table, so that keeping them costs nothing.
+    pub fn is_in_memory(&self) -> bool {
+        batches_in_memory(&self.plan, self.partitions.start).is_some()
     }
 
     /// The rows behind the groups so far, those that the filter dropped among them.
@@ -95,7 +135,8 @@ impl Input {
             self.start_reads();
             let Some(read) = self.reading.try_next().await? else { return Ok(None) };
             self.idle.extend(read.reader);
-            self.rows_read.add(read.rows);
+            self.rows_read.add(read.rows.saturating_sub(self.repeated_rows));
+            self.repeated_rows = self.repeated_rows.saturating_sub(read.rows);
             if read.group.size.rows > 0 {
                 return Ok(Some(read.group));
             }

@@ -37,6 +37,12 @@ impl SortKeys {
         !self.computed.is_empty()
     }
 
+    /// Each column of what [`Self::append_to`] returns, as an expression over the input.
+    pub fn expressions(&self) -> impl Iterator<Item = Arc<dyn PhysicalExpr>> {
+        let own = self.input_schema.fields().iter().enumerate();
+        own.map(|(index, field)| Arc::new(Column::new(field.name(), index)) as _).chain(self.computed.iter().cloned())
+    }
+
     pub fn append_to(&self, batch: &RecordBatch) -> Result<Columns> {
         let keys = self.computed.iter().map(|key| key.evaluate(batch)?.into_array_of_size(batch.num_rows()));
         batch.columns().iter().cloned().map(Ok).chain(keys).collect()

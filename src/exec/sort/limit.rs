@@ -11,8 +11,9 @@ use datafusion::physical_plan::metrics::Count;
 
 use super::cutoff::Cutoff;
 use super::plan::SortPlan;
+use crate::exec::error::ExecResult;
 use crate::exec::execution::Execution;
-use crate::exec::input::{BufferedInput, Group, GroupBuilder, Input};
+use crate::exec::input::{BufferedInput, Group, GroupBuilder, Input, Source};
 
 /// The input pauses when it has grown to this many times the limit, so that few rows go up twice...
 const LIMIT_MULTIPLE: usize = 4;
@@ -56,13 +57,6 @@ impl PausingInput {
         }
     }
 
-    /// `None` if the input has ended or paused.
-    pub async fn next(&mut self) -> Result<Option<Group>> {
-        let group = if self.is_paused() { None } else { self.input.next().await? };
-        group.iter().for_each(|group| self.count(group));
-        Ok(group)
-    }
-
     pub fn is_paused(&self) -> bool {
         let Some(limit) = self.limit.filter(|&limit| self.rows / LIMIT_MULTIPLE >= limit.max(1)) else { return false };
         let is_large = self.rows >= self.min_rows || self.memory >= MAX_MEMORY.min(self.pool_share / 4);
@@ -94,5 +88,14 @@ impl PausingInput {
     fn count(&mut self, group: &Group) {
         self.rows += group.size.rows;
         self.memory += group.charges.bytes();
+    }
+}
+
+impl Source for PausingInput {
+    /// `None` if the input has ended or paused.
+    async fn next(&mut self) -> ExecResult<Option<Group>> {
+        let group = if self.is_paused() { None } else { self.input.next().await? };
+        group.iter().for_each(|group| self.count(group));
+        Ok(group)
     }
 }

@@ -8,6 +8,7 @@ mod in_core;
 mod keys;
 mod limit;
 mod node;
+mod on_device;
 mod plan;
 mod projection;
 mod selection;
@@ -17,4 +18,5 @@ mod tests;
 
 pub use self::cost::SortWorkload;
 pub use self::node::GpuSortExec;
+pub use self::on_device::{DeviceRows, Sorted, SortedOnDevice};
 pub use self::stock::StockSort;

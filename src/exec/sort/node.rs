@@ -16,8 +16,10 @@ use datafusion::physical_plan::{
 };
 
 use super::driver;
+use super::on_device::{self, Sorted};
 use super::stock::StockSort;
 use crate::exec::execution::{Execution, NodeState};
+use crate::exec::metrics::Nested;
 use crate::options::GpuSortOptions;
 
 const NAME: &str = "GpuSortExec";
@@ -34,12 +36,14 @@ pub struct GpuSortExec {
     stock: StockSort,
     /// Asked again at each execution, because a later rule may have changed the input or the limit.
     eligibility: Eligibility,
+    /// Why the window or the sink above stays with DataFusion, as EXPLAIN shows it.
+    parent_on_cpu: Option<String>,
     state: NodeState,
 }
 
 impl GpuSortExec {
-    pub(crate) fn new(stock: StockSort, eligibility: Eligibility) -> Self {
-        Self { stock, eligibility, state: NodeState::default() }
+    pub(crate) fn new(stock: StockSort, eligibility: Eligibility, parent_on_cpu: Option<String>) -> Self {
+        Self { stock, eligibility, parent_on_cpu, state: NodeState::default() }
     }
 
     /// The top of the nodes that this one has replaced.
@@ -48,7 +52,26 @@ impl GpuSortExec {
     }
 
     fn with_stock(&self, stock: StockSort) -> Arc<dyn ExecutionPlan> {
-        Arc::new(Self::new(stock, self.eligibility))
+        Arc::new(Self::new(stock, self.eligibility, self.parent_on_cpu.clone()))
+    }
+
+    /// In place of `execute`, for a consumer that works on the device.
+    pub(crate) async fn sort_for_device(&self, partition: usize, context: Arc<TaskContext>) -> Result<Sorted> {
+        let execution = Execution::new(NAME, &self.state, partition, self.stock.nodes.partition_count(), context);
+        let reason_for_cpu = (self.eligibility)(&self.stock, &execution.options)?;
+        on_device::sort(execution, self.stock.clone(), reason_for_cpu).await
+    }
+
+    /// How many rows the sort returns in all. It knows that once it has returned the first.
+    pub(crate) fn rows_to_return(&self) -> usize {
+        let metrics = self.state.metrics.snapshot();
+        let read =
+            ["input_rows", "cpu_rows"].into_iter().filter_map(|name| Some(metrics.sum_by_name(name)?.as_usize()));
+        read.max().unwrap_or(0).min(self.stock.fetch.unwrap_or(usize::MAX))
+    }
+
+    pub(crate) fn as_nested(&self) -> Nested {
+        Nested { metrics: Arc::clone(&self.state.metrics), places_rows: false }
     }
 
     /// Why rows were sorted on the CPU, if any were. The wording is for people, and may change.
@@ -57,7 +80,7 @@ impl GpuSortExec {
     }
 
     /// All that EXPLAIN shows after the keys.
-    fn details(&self) -> Vec<(&'static str, String)> {
+    fn details(&self) -> Vec<(&str, String)> {
         let mut details = Vec::new();
         details.extend(self.stock.fetch.map(|fetch| ("fetch", fetch.to_string())));
         if self.stock.nodes.partition_count() > 1 {
@@ -68,6 +91,12 @@ impl GpuSortExec {
                 projection.expr().iter().map(|column| format!("{} as {}", column.expr, column.alias)).collect();
             details.push(("projection", format!("[{}]", columns.join(", "))));
         }
+        details.extend(
+            self.parent_on_cpu
+                .iter()
+                .filter_map(|note| note.split_once('='))
+                .map(|(name, reason)| (name, reason.into())),
+        );
         details.extend(self.cpu_reason().map(|reason| ("cpu_reason", format!("[{reason}]"))));
         details
     }
@@ -196,7 +225,7 @@ impl ExecutionPlan for GpuSortExec {
         &self,
         context: &datafusion::physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
     ) -> Result<Option<datafusion_proto::protobuf::PhysicalPlanNode>> {
-        let marker: Arc<dyn ExecutionPlan> = Arc::new(crate::exec::marker::Marker(Arc::clone(self.stock_plan())));
-        context.encode_child(&marker).map(Some)
+        let payload = self.parent_on_cpu.clone().unwrap_or_default().into_bytes();
+        crate::exec::marker::Marker::encode(NAME, payload, self.stock_plan(), context)
     }
 }

@@ -10,6 +10,7 @@ use super::keys::SortKeys;
 use super::projection::{columns_in_use, project, projector};
 use super::stock::StockSort;
 use crate::exec::error::caller_error;
+use crate::exec::resident::TableRequest;
 use crate::table::{BatchMap, SizeEstimator, with_placeholders};
 
 pub struct SortPlan {
@@ -45,6 +46,16 @@ impl SortPlan {
     /// The columns that go up besides the keys. Rows that survive a limit are sorted again, so they need all.
     pub fn payload(&self) -> &SchemaRef {
         if self.limit().is_some() { &self.keys.input_schema } else { &self.selected }
+    }
+
+    /// The table for one sort of all rows, of which none survive for another.
+    pub fn table_request(&self) -> TableRequest<'_> {
+        TableRequest {
+            columns: self.keys.expressions().map(Some).collect(),
+            payload: &self.selected,
+            keys: &self.keys.columns,
+            on_host: Vec::new(),
+        }
     }
 
     pub fn size_estimator(&self) -> SizeEstimator {

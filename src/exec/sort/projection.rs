@@ -1,8 +1,9 @@
 //! The projections above a sort, cut down to the columns that reach the output.
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_expr::expressions::{Column, lit};
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs, Projector};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::ExecutionPlan;
@@ -22,6 +23,15 @@ pub fn columns_in_use<'a>(chain: impl DoubleEndedIterator<Item = &'a ProjectionE
         in_use.insert(0, of_input);
     }
     in_use
+}
+
+/// For each column at the top of a chain of projections, the one of `input` that it is. `None` if any is computed.
+pub fn picked_columns<'a>(input: &Schema, chain: impl Iterator<Item = &'a ProjectionExec>) -> Option<Vec<usize>> {
+    let all = (0..input.fields().len()).map(Some).collect();
+    let top = chain.fold(all, |below: Vec<Option<usize>>, projection| {
+        projection.expr().iter().map(|column| *below.get(column.expr.downcast_ref::<Column>()?.index())?).collect()
+    });
+    top.into_iter().collect()
 }
 
 /// Evaluates `projection`, with a placeholder for each column that `is_used` leaves out.

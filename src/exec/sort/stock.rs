@@ -12,6 +12,9 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use super::projection::columns_in_use;
 use crate::exec::stock::StockNodes;
 
+/// Below this limit, stock's TopK keeps up with the scan.
+const MIN_LIMIT: usize = 2000;
+
 /// A sort alone, or a merge over any projections over a sort of each partition. Either may have a projection on top.
 #[derive(Clone, Debug)]
 pub struct StockSort {
@@ -25,6 +28,8 @@ pub struct StockSort {
 }
 
 impl StockSort {
+    pub const TOP_K_IS_FASTER: &str = "TopK is faster for so small a limit";
+
     /// Matches only where one sort of all input, then the projections, gives the same rows as `top`.
     pub fn recognize(top: &Arc<dyn ExecutionPlan>) -> Option<Self> {
         let final_projection = top.downcast_ref::<ProjectionExec>();
@@ -60,6 +65,11 @@ impl StockSort {
 
     pub fn keys(&self) -> &[PhysicalSortExpr] {
         self.sort.expr()
+    }
+
+    /// Whether the GPU can only be faster if the rows are there already.
+    pub fn suits_top_k(&self) -> bool {
+        self.fetch.is_some_and(|limit| limit < MIN_LIMIT)
     }
 
     pub fn is_sort_alone(&self) -> bool {

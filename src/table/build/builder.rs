@@ -36,8 +36,8 @@ struct Segment {
     rows: usize,
     /// By leaf. `None` where the column had moved to the host.
     pieces: Vec<Option<Piece>>,
-    /// For each batch, its arrays of the columns that have a [`Placement`].
-    host_batches: Vec<Columns>,
+    /// For each batch, its rows and its arrays of the columns that have a [`Placement`].
+    host_batches: Vec<(usize, Columns)>,
     /// Bitmaps, values and string headers, which are needed only until the table is assembled.
     _sections: DeviceBuffer,
     /// The bytes of strings, which stay where they are.
@@ -93,6 +93,17 @@ impl TableBuilder {
         Ok(Self { workspace, layout, converters, placements: placements.collect(), segments: Mutex::default() })
     }
 
+    /// These columns of the payload do not go up, unless they are keys.
+    pub fn keeping_on_host(mut self, columns: impl IntoIterator<Item = usize>) -> Self {
+        self.placements.extend(columns.into_iter().map(|column| (column, Placement::on_host())));
+        self
+    }
+
+    /// The columns whose arrays it holds on to, because they are on the host or may move there.
+    pub fn kept_columns(&self) -> Vec<usize> {
+        self.placements.keys().copied().collect()
+    }
+
     pub fn workspace(&self) -> &Arc<Workspace> {
         &self.workspace
     }
@@ -131,7 +142,9 @@ impl TableBuilder {
         let pieces = pieces.collect::<TableResult<_>>()?;
         sent += writer.finish()?;
 
-        let host_arrays = |batch: &Columns| self.placements.keys().map(|&column| Arc::clone(&batch[column])).collect();
+        let host_arrays = |batch: &Columns| {
+            (batch[0].len(), self.placements.keys().map(|&column| Arc::clone(&batch[column])).collect())
+        };
         let host_batches =
             if self.placements.is_empty() { Vec::new() } else { batches.iter().map(host_arrays).collect() };
         self.segments.lock().push(Segment { position, rows, pieces, host_batches, _sections: sections, heap });
@@ -148,7 +161,7 @@ impl TableBuilder {
         segments.sort_unstable_by_key(|segment| segment.position);
         let rows = segments.iter().map(|segment| segment.rows).sum();
         Self::check_row_count(rows)?;
-        let (host_columns, host_starts) = self.host_columns(&segments);
+        let (host_columns, host_starts) = self.host_columns(&mut segments);
 
         let (mut leaves, mut dictionaries) = (BTreeMap::new(), BTreeMap::new());
         for (index, leaf) in self.layout.leaves.iter().enumerate() {
@@ -157,33 +170,45 @@ impl TableBuilder {
             let Some(pieces) = pieces.collect::<Option<Vec<_>>>().filter(|_| is_needed) else { continue };
             let mut column = assemble(stream, leaf.data_type.clone(), leaf.storage()?, &pieces)?;
             if let Converter::Dictionary(encoder, values) = &self.converters[index] {
-                dictionaries.insert(index, rank_ids(stream, leaf, encoder, values, &mut column, rows)?);
+                dictionaries.insert(index, Arc::new(rank_ids(stream, leaf, encoder, values, &mut column, rows)?));
             }
-            leaves.insert(index, column);
+            leaves.insert(index, Arc::new(column));
         }
 
-        let _heaps = segments.into_iter().map(|segment| segment.heap).collect();
+        let heaps = segments.into_iter().map(|segment| segment.heap).collect();
         // Other streams may now read the table, and the sections' memory is free for them.
         stream.synchronize()?;
         let layout = self.layout.clone();
-        Ok(Arc::new(DeviceTable { rows, layout, leaves, dictionaries, host_columns, host_starts, _heaps }))
+        Ok(Arc::new(DeviceTable {
+            rows,
+            layout,
+            leaves,
+            dictionaries,
+            host_columns,
+            host_starts,
+            heaps,
+            lenders: Vec::new(),
+        }))
     }
 
-    /// The columns that stay on the host, and the row at which each of their arrays starts.
-    fn host_columns(&self, segments: &[Segment]) -> (BTreeMap<usize, HostColumn>, Vec<usize>) {
-        let batches = || segments.iter().flat_map(|segment| &segment.host_batches);
+    /// The columns that stay on the host, and the bounds of their arrays.
+    fn host_columns(&self, segments: &mut [Segment]) -> (BTreeMap<usize, HostColumn>, Arc<[usize]>) {
+        // The arrays are moved, since counting a reference to each of thousands would miss the cache.
+        let mut by_column = vec![Vec::new(); self.placements.len()];
+        let mut starts = vec![0];
+        for (rows, arrays) in segments.iter_mut().flat_map(|segment| mem::take(&mut segment.host_batches)) {
+            starts.push(starts[starts.len() - 1] + rows);
+            by_column.iter_mut().zip(arrays).for_each(|(column, array)| column.push(array));
+        }
         let mut view_bytes = BTreeMap::<usize, usize>::new();
         for (leaf, piece) in segments.iter().flat_map(|segment| self.layout.leaves.iter().zip(&segment.pieces)) {
             *view_bytes.entry(leaf.source.column).or_default() += piece.as_ref().map_or(0, |piece| piece.view_bytes);
         }
-        let columns = self.placements.iter().enumerate().filter_map(|(index, (column, placement))| {
+        let columns = self.placements.iter().zip(by_column).filter_map(|((column, placement), arrays)| {
             let size = placement.conclude(view_bytes.get(column).copied().unwrap_or(0))?;
-            Some((*column, HostColumn { arrays: batches().map(|batch| Arc::clone(&batch[index])).collect(), size }))
+            Some((*column, HostColumn { arrays: arrays.into(), size, sources: None }))
         });
-        let columns: BTreeMap<_, _> = columns.collect();
-        let lengths = columns.values().take(1).flat_map(|column| &column.arrays).map(|array| array.len());
-        let starts = lengths.scan(0, |next, rows| Some(mem::replace(next, *next + rows))).collect();
-        (columns, starts)
+        (columns.collect(), starts.into())
     }
 }
 

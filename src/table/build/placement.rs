@@ -36,6 +36,10 @@ impl Placement {
             .then(|| Self(Mutex::new(Observed { is_on_host, ..Observed::default() })))
     }
 
+    pub fn on_host() -> Self {
+        Self(Mutex::new(Observed { is_on_host: true, ..Observed::default() }))
+    }
+
     /// Takes more of the column into account, and returns whether it is on the host.
     pub fn observe<'a>(&self, arrays: impl Iterator<Item = &'a ArrayRef>) -> bool {
         let (mut size, mut buffers) = (ArraySize::default(), Vec::new());

@@ -25,13 +25,15 @@ pub struct OutputOptions {
     pub batch_rows: usize,
     /// The size of one download. A chunk has at least one batch, so it may be larger.
     pub chunk_bytes: usize,
+    /// The output is cut into at least so many chunks, if it has the batches.
+    pub min_chunks: usize,
     /// Whether batches point into their chunk, which lives as long as any of them. If not, they are copies.
     pub share_chunks: bool,
 }
 
 impl OutputOptions {
     pub fn new(batch_rows: usize) -> Self {
-        Self { batch_rows, chunk_bytes: CHUNK_BYTES, share_chunks: true }
+        Self { batch_rows, chunk_bytes: CHUNK_BYTES, min_chunks: 1, share_chunks: true }
     }
 }
 
@@ -40,29 +42,37 @@ pub struct Batching {
     bounds: Vec<u32>,
     /// By leaf, the string bytes that come before each bound.
     string_bounds: BTreeMap<usize, Vec<u64>>,
-    /// Ranges of batches. In a chunk all batches have the same rows, but the last may have fewer.
+    /// Ranges of batches. In a chunk with strings all batches have the same rows, but the last may have fewer.
     pub chunks: Vec<Range<usize>>,
 }
 
 impl Batching {
+    /// No batch crosses one of `cuts`, which ascend from 0 to the number of rows.
     pub fn new(
         stream: &Stream,
         columns: &BTreeMap<usize, OutputColumn>,
         host_bytes_per_row: usize,
-        rows: usize,
+        cuts: &[usize],
         options: OutputOptions,
     ) -> DeviceResult<Self> {
         let batch_rows = options.batch_rows.min(MAX_BATCH_STRING_BYTES as usize / host_bytes_per_row.max(1)).max(1);
-        let bounds = (0..rows).step_by(batch_rows).chain([rows]).map(|bound| bound as u32).collect();
+        let rows = cuts[cuts.len() - 1];
+        let bounds = cuts.windows(2).flat_map(|cut| (cut[0]..cut[1]).step_by(batch_rows));
+        let bounds = bounds.chain([rows]).map(|bound| bound as u32).collect();
         let mut batching = Self { bounds, string_bounds: BTreeMap::new(), chunks: Vec::new() };
         batching.measure_strings(stream, columns)?;
         while batching.halve_oversized() {
             batching.measure_strings(stream, columns)?;
         }
         let bits_per_row = columns.values().map(OutputColumn::bits_per_row).sum::<usize>() + 8 * host_bytes_per_row;
-        let host_chunk_bytes = (rows * bits_per_row / 8 / MIN_HOST_CHUNKS).min(HOST_CHUNK_BYTES);
-        let chunk_bytes = if host_bytes_per_row > 0 { host_chunk_bytes } else { usize::MAX };
-        batching.group(bits_per_row.max(8), chunk_bytes.min(options.chunk_bytes));
+        let (bits_per_row, has_host_columns) = (bits_per_row.max(8), host_bytes_per_row > 0);
+        let (min_chunks, max_bytes) =
+            if has_host_columns { (MIN_HOST_CHUNKS, HOST_CHUNK_BYTES) } else { (1, usize::MAX) };
+        let share = match options.min_chunks.max(min_chunks) {
+            1 => usize::MAX,
+            chunks => rows * bits_per_row / 8 / chunks,
+        };
+        batching.group(bits_per_row, share.min(max_bytes).min(options.chunk_bytes));
         Ok(batching)
     }
 
@@ -112,9 +122,9 @@ impl Batching {
             strings.sum::<usize>() + self.rows(batches).len() * bits_per_row / 8
         };
         let can_extend = |chunk: &Range<usize>| {
-            batch_rows(chunk.end - 1) == batch_rows(chunk.start)
-                && batch_rows(chunk.end) <= batch_rows(chunk.start)
-                && bytes(chunk.start..chunk.end + 1) <= chunk_bytes
+            let is_even = batch_rows(chunk.end - 1) == batch_rows(chunk.start)
+                && batch_rows(chunk.end) <= batch_rows(chunk.start);
+            (is_even || self.string_bounds.is_empty()) && bytes(chunk.start..chunk.end + 1) <= chunk_bytes
         };
 
         let mut chunks: Vec<Range<usize>> = Vec::new();

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, NullArray, RecordBatch, RecordBatchOptions, StructArray};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{SchemaRef, UInt32Type};
 use arrow::error::ArrowError;
 use parking_lot::Mutex;
 
@@ -14,9 +14,9 @@ use super::batching::{Batching, OutputOptions};
 use super::chunk::{ChunkLayout, Leaves};
 use super::column::OutputColumn;
 use super::dictionary::DictionaryBuilder;
-use super::host::{HostGather, HostRows};
+use super::host::{HostGather, HostRows, stretch};
 use crate::device::{DeviceBuffer, DeviceError, Stream, Workspace};
-use crate::table::device_table::DeviceTable;
+use crate::table::device_table::{DeviceTable, HostColumn};
 use crate::table::error::TableResult;
 use crate::table::layout::Shape;
 use crate::table::order::RowOrder;
@@ -35,6 +35,8 @@ enum Origin {
     Placeholder,
     Device(Shape),
     Host(HostGather),
+    /// A host column of rows that have not moved. Its arrays are returned as they came in.
+    Unmoved,
 }
 
 /// The rows of an order, to be fetched chunk by chunk. Once it exists, it allocates no more device memory.
@@ -47,10 +49,19 @@ pub struct Gather {
     /// By leaf.
     columns: BTreeMap<usize, OutputColumn>,
     dictionaries: BTreeMap<usize, DictionaryBuilder>,
-    host_bytes_per_row: usize,
+    largest_chunk_bytes: usize,
     batching: Batching,
     share_chunks: bool,
     lanes: Vec<Mutex<Lane>>,
+}
+
+/// What has come down for one batch.
+struct Fetched<'a> {
+    leaves: Leaves,
+    /// Empty unless a host column needs it.
+    host_order: &'a [u32],
+    /// The place of its first row in the output.
+    slot: usize,
 }
 
 /// Consecutive batches of the output.
@@ -68,24 +79,29 @@ impl Gather {
         let origins = origins.collect::<Result<Vec<_>, _>>()?;
         let (mut columns, mut dictionaries, mut host_bytes_per_row) = (BTreeMap::new(), BTreeMap::new(), 0);
         for origin in &origins {
-            match origin {
-                Origin::Placeholder => {}
-                Origin::Host(host) => host_bytes_per_row += host.bytes_per_row,
-                Origin::Device(shape) => {
-                    for leaf in shape.leaves() {
-                        columns.insert(leaf, OutputColumn::new(&stream, &order, leaf)?);
-                        if let Some(dictionary) = table.dictionaries.get(&leaf) {
-                            let examples = stream.read_many(dictionary.examples.ptr(), dictionary.distinct)?;
-                            dictionaries.insert(leaf, DictionaryBuilder::new(dictionary.values.clone(), examples));
-                        }
-                    }
+            let leaves = match origin {
+                Origin::Placeholder | Origin::Unmoved => Vec::new(),
+                Origin::Device(shape) => shape.leaves(),
+                Origin::Host(host) => {
+                    host_bytes_per_row += host.bytes_per_row;
+                    Vec::from_iter(host.sources)
+                }
+            };
+            for leaf in leaves {
+                columns.insert(leaf, OutputColumn::new(&stream, &order, leaf)?);
+                if let Some(dictionary) = table.dictionaries.get(&leaf) {
+                    let examples = stream.read_many(dictionary.examples.ptr(), dictionary.distinct)?;
+                    dictionaries.insert(leaf, DictionaryBuilder::new(dictionary.values.clone(), examples));
                 }
             }
         }
 
-        let batching = Batching::new(&stream, &columns, host_bytes_per_row, order.rows(), options)?;
+        let any_unmoved = origins.iter().any(|origin| matches!(origin, Origin::Unmoved));
+        let cuts = if any_unmoved { &table.host_starts[..] } else { &[0, order.rows()] };
+        let batching = Batching::new(&stream, &columns, host_bytes_per_row, cuts, options)?;
         let layouts = batching.chunks.iter().map(|batches| ChunkLayout::new(&columns, &batching, batches.clone()));
         let scratch_bytes = layouts.map(|layout| layout.bytes).max().unwrap_or(0);
+        let most_rows = batching.chunks.iter().map(|batches| batching.rows(batches.clone()).len()).max().unwrap_or(0);
         stream.synchronize()?;
         Ok(Self {
             workspace: Arc::clone(stream.workspace()),
@@ -95,10 +111,14 @@ impl Gather {
             origins,
             columns,
             dictionaries,
-            host_bytes_per_row,
+            largest_chunk_bytes: scratch_bytes + most_rows * host_bytes_per_row,
             batching,
             share_chunks: options.share_chunks,
         })
+    }
+
+    pub fn order(&self) -> &Arc<RowOrder> {
+        &self.order
     }
 
     pub fn table(&self) -> &DeviceTable {
@@ -111,8 +131,7 @@ impl Gather {
 
     /// The host memory that the largest chunk takes. Host columns count by their average.
     pub fn largest_chunk_bytes(&self) -> usize {
-        let rows = self.batching.chunks.iter().map(|batches| self.batching.rows(batches.clone()).len());
-        self.lanes[0].lock().scratch.bytes() + rows.max().unwrap_or(0) * self.host_bytes_per_row
+        self.largest_chunk_bytes
     }
 
     pub fn chunk(&self, index: usize) -> TableResult<Chunk> {
@@ -127,10 +146,11 @@ impl Gather {
         let queued = unsafe { layout.gather(&lane.stream, self.table(), indices, lane.scratch.ptr()) };
         // The download also waits after an error, so that whoever drops the lane has nothing to wait for.
         lane.stream.download(lane.scratch.ptr(), &mut memory).and(queued)?;
-        let host_order: Vec<u32> = match self.host_bytes_per_row {
-            0 => Vec::new(),
-            _ => lane.stream.read_many(indices, layout.rows.len())?,
-        };
+        let host_order: Vec<u32> =
+            match self.origins.iter().any(|origin| matches!(origin, Origin::Host(HostGather { sources: None, .. }))) {
+                false => Vec::new(),
+                true => lane.stream.read_many(indices, layout.rows.len())?,
+            };
         drop(lane);
 
         let memory = if self.share_chunks { self.workspace.unpin_if_scarce(memory)? } else { memory };
@@ -140,25 +160,25 @@ impl Gather {
             let rows = layout.rows_of(batch);
             let leaves = layout.leaves(self.table(), &downloaded, batch);
             let host_order = host_order.get(rows.clone()).unwrap_or_default();
-            self.emit(&leaves, host_order, 0..rows.len(), &mut chunk.batches)?;
+            let slot = layout.rows.start + rows.start;
+            self.emit(&Fetched { leaves, host_order, slot }, 0..rows.len(), &mut chunk.batches)?;
         }
         Ok(chunk)
     }
 
     /// Builds `rows` of a batch, in halves where offsets or a dictionary's keys would overflow.
-    fn emit(
-        &self,
-        leaves: &Leaves,
-        host_order: &[u32],
-        rows: Range<usize>,
-        out: &mut Vec<RecordBatch>,
-    ) -> TableResult<()> {
-        let table = self.table();
-        let host_rows = HostRows::locate(&table.host_starts, host_order.get(rows.clone()).unwrap_or_default());
+    fn emit(&self, batch: &Fetched, rows: Range<usize>, out: &mut Vec<RecordBatch>) -> TableResult<()> {
+        let (starts, arrays) = (&self.table().host_starts, |column| &self.table().host_columns[&column].arrays);
+        let host_rows = HostRows::locate(starts, batch.host_order.get(rows.clone()).unwrap_or_default());
         let columns = self.origins.iter().enumerate().map(|(column, origin)| match origin {
             Origin::Placeholder => Ok(Arc::new(NullArray::new(rows.len())) as ArrayRef),
-            Origin::Device(shape) => self.build(shape, leaves, &rows),
-            Origin::Host(host) => host_rows.gather(&table.host_columns[&column].arrays, host.views),
+            Origin::Device(shape) => self.build(shape, &batch.leaves, &rows),
+            Origin::Host(HostGather { sources: None, views, .. }) => host_rows.gather(arrays(column), *views),
+            Origin::Host(HostGather { sources: Some(leaf), views, .. }) => {
+                let sources = &batch.leaves[leaf].as_primitive::<UInt32Type>().values()[rows.clone()];
+                HostRows::locate(starts, sources).gather(arrays(column), *views)
+            }
+            Origin::Unmoved => Ok(stretch(starts, arrays(column), batch.slot + rows.start, rows.len())),
         });
         match columns.collect() {
             Ok(columns) => {
@@ -168,8 +188,8 @@ impl Gather {
             }
             Err(error) if rows.len() > 1 && is_overflow(&error) => {
                 let middle = rows.start.midpoint(rows.end);
-                self.emit(leaves, host_order, rows.start..middle, out)?;
-                self.emit(leaves, host_order, middle..rows.end, out)
+                self.emit(batch, rows.start..middle, out)?;
+                self.emit(batch, middle..rows.end, out)
             }
             Err(error) => Err(error.into()),
         }
@@ -199,7 +219,10 @@ impl Origin {
         let (table, data_type) = (order.table(), schema.field(column).data_type());
         match (table.host_columns.get(&column), table.layout.shapes.get(&column)) {
             _ if data_type.is_null() => Ok(Self::Placeholder),
-            (Some(host), _) => Ok(Self::Host(HostGather::plan(host, table.rows, order.rows()))),
+            (Some(HostColumn { sources: None, .. }), _) if order.is_unsorted() => Ok(Self::Unmoved),
+            (Some(host), _) => {
+                Ok(Self::Host(HostGather::plan(host, table.host_starts[table.host_starts.len() - 1], order.rows())))
+            }
             (None, Some(shape)) => Ok(Self::Device(shape.clone())),
             (None, None) => Err(ArrowError::InvalidArgumentError(format!("column {column} was not uploaded"))),
         }

@@ -1,6 +1,7 @@
 //! Gathers the columns that stay on the host, by the indices that the device has ordered.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, make_array};
 use arrow::compute::interleave;
@@ -17,19 +18,21 @@ use crate::table::size::HOST_ROW_BYTES;
 /// How one host column is gathered.
 pub struct HostGather {
     pub views: ViewBuffers,
+    /// As [`HostColumn::sources`].
+    pub sources: Option<usize>,
     /// The memory that an output row takes, on average.
     pub bytes_per_row: usize,
 }
 
 impl HostGather {
     /// For `output_rows` of the column's `rows`.
-    pub fn plan(HostColumn { size, .. }: &HostColumn, rows: usize, output_rows: usize) -> Self {
+    pub fn plan(HostColumn { size, sources, .. }: &HostColumn, rows: usize, output_rows: usize) -> Self {
         // A few rows that survive a limit must not keep all of the input's buffers alive.
         let viewed_per_row = size.viewed.div_ceil(rows);
         let is_worth_a_copy = !size.is_better_on_host() || viewed_per_row * output_rows <= size.view_buffers / 2;
         let (views, copied) =
             if is_worth_a_copy { (ViewBuffers::Compact, viewed_per_row) } else { (ViewBuffers::Share, 0) };
-        Self { views, bytes_per_row: (size.copied / rows + copied).max(HOST_ROW_BYTES) }
+        Self { views, sources: *sources, bytes_per_row: (size.copied / rows + copied).max(HOST_ROW_BYTES) }
     }
 }
 
@@ -45,13 +48,18 @@ impl HostRows {
     /// `rows` count through all arrays, which start at `starts`.
     pub fn locate(starts: &[usize], rows: &[u32]) -> Self {
         let (mut used, mut slots) = (Vec::new(), HashMap::<_, _, RandomState>::default());
-        let indices = rows.iter().map(|&row| {
-            let array = starts.partition_point(|&start| start <= row as usize) - 1;
-            let slot = *slots.entry(array).or_insert_with(|| {
-                used.push(array);
-                used.len() - 1
-            });
-            (slot, row as usize - starts[array])
+        let (mut rows_of_last, mut slot) = (0..0, 0);
+        let indices = rows.iter().map(|&row| row as usize).map(|row| {
+            // Rows that ascend need one search for each array.
+            if !rows_of_last.contains(&row) {
+                let array = starts.partition_point(|&start| start <= row) - 1;
+                rows_of_last = starts[array]..starts.get(array + 1).copied().unwrap_or(usize::MAX);
+                slot = *slots.entry(array).or_insert_with(|| {
+                    used.push(array);
+                    used.len() - 1
+                });
+            }
+            (slot, row - rows_of_last.start)
         });
         let indices = indices.collect();
         Self { used, indices }
@@ -72,6 +80,16 @@ impl HostRows {
             ViewBuffers::Share => gathered,
             ViewBuffers::Compact => compact_views(&gathered.to_data()).map_or(gathered, make_array),
         })
+    }
+}
+
+/// `rows` rows from `first` on, which lie within one of the arrays.
+pub fn stretch(starts: &[usize], arrays: &[ArrayRef], first: usize, rows: usize) -> ArrayRef {
+    let index = starts.partition_point(|&start| start <= first) - 1;
+    if arrays[index].len() == rows {
+        Arc::clone(&arrays[index])
+    } else {
+        arrays[index].slice(first - starts[index], rows)
     }
 }
 

@@ -1,10 +1,10 @@
 //! Turns keys into leaves, and sorts by those in as many rounds as it takes.
 
 use std::collections::HashSet;
+use std::slice;
 use std::sync::Arc;
 
 use arrow::compute::SortOptions;
-use arrow::error::ArrowError;
 
 use super::steps::{KeySteps, Word};
 use super::{fixed, strings};
@@ -12,7 +12,7 @@ use crate::algorithm::{Continuation, GatherColumn, Mark, Permutation, Ranks, gat
 use crate::device::{DeviceBuffer, DeviceResult, Stream};
 use crate::table::column::DeviceColumn;
 use crate::table::device_table::{DeviceDictionary, DeviceTable};
-use crate::table::error::TableResult;
+use crate::table::error::{TableResult, invalid};
 use crate::table::key::SortKey;
 use crate::table::layout::Conversion;
 
@@ -28,9 +28,7 @@ pub fn refine_by_keys(
     let (mut steps, mut reranked, mut seen) = (KeySteps::new(stream, table.rows), Vec::new(), HashSet::new());
     // A second key on the same column has no ties to break.
     for key in keys.iter().filter(|key| seen.insert(key.column)) {
-        let missing = || ArrowError::InvalidArgumentError(format!("column {} was not uploaded as a key", key.column));
-        for leaf in table.layout.leaves_of_key(key).ok_or_else(missing)? {
-            let column = table.leaves.get(&leaf).ok_or_else(missing)?;
+        for (leaf, column) in table.key_leaves(key)? {
             match (&table.layout.leaves[leaf].conversion, table.dictionaries.get(&leaf)) {
                 (Conversion::None, _) => steps.push(column, key.options),
                 (_, Some(dictionary)) if dictionary.ranked_by != key.options => {
@@ -57,12 +55,17 @@ pub fn refine_by_keys(
     Ok(())
 }
 
-/// Numbers the distinct values of a dictionary's table in order.
-pub fn rank_values(stream: &Stream, values: &Arc<DeviceTable>, options: SortOptions) -> TableResult<Ranks> {
-    let key = values.layout.type_of(0).map(|data_type| SortKey { column: 0, data_type: data_type.clone(), options });
-    let mut permutation = Permutation::new(stream, values.rows, values.rows, &[]);
-    refine_by_keys(stream, &mut permutation, values, key.as_slice(), Continuation::NextKey)?;
+/// Numbers the distinct values of `key` in order.
+pub fn rank_rows(stream: &Stream, table: &Arc<DeviceTable>, key: &SortKey) -> TableResult<Ranks> {
+    let mut permutation = Permutation::new(stream, table.rows, table.rows, &[]);
+    refine_by_keys(stream, &mut permutation, table, slice::from_ref(key), Continuation::NextKey)?;
     Ok(permutation.into_ranks()?)
+}
+
+/// The same for the one column of a dictionary's table.
+pub fn rank_values(stream: &Stream, values: &Arc<DeviceTable>, options: SortOptions) -> TableResult<Ranks> {
+    let data_type = values.layout.type_of(0).ok_or_else(|| invalid("a dictionary has no values"))?.clone();
+    rank_rows(stream, values, &SortKey { column: 0, data_type, options })
 }
 
 /// The ranks that the rows of a dictionary column have under other options.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::rounds::refine_by_keys;
-use crate::algorithm::{Continuation, Permutation};
-use crate::device::{DeviceBuffer, Stream};
+use super::rounds::{look_up, refine_by_keys};
+use crate::algorithm::{BitIndex, Continuation, Permutation, row_numbers};
+use crate::device::{DeviceBuffer, DeviceResult, Stream};
 use crate::table::device_table::DeviceTable;
 use crate::table::error::TableResult;
 use crate::table::key::SortKey;
@@ -15,6 +15,8 @@ pub struct RowOrder {
     /// Invariant: the first `rows` values are u32 indices of the table's rows.
     indices: DeviceBuffer,
     rows: usize,
+    /// Whether the indices are known to be 0, 1, 2, ... for all rows.
+    is_unsorted: bool,
 }
 
 impl RowOrder {
@@ -31,7 +33,36 @@ impl RowOrder {
         let rows = limit.map_or(table.rows, |limit| limit.min(table.rows));
         let mut permutation = Permutation::new(stream, table.rows, rows, presorted);
         refine_by_keys(stream, &mut permutation, table, keys, Continuation::None)?;
-        Ok(Self { table: Arc::clone(table), indices: permutation.into_order()?, rows })
+        Ok(Self { table: Arc::clone(table), indices: permutation.into_order()?, rows, is_unsorted: false })
+    }
+
+    /// All rows, as they stand in the table.
+    pub fn unsorted(stream: &Stream, table: &Arc<DeviceTable>) -> TableResult<Self> {
+        let indices = row_numbers(stream, table.rows)?;
+        Ok(Self { table: Arc::clone(table), indices, rows: table.rows, is_unsorted: true })
+    }
+
+    /// The rows of the slots whose bits are set.
+    ///
+    /// # Safety
+    /// `slots` has a bit for each row of this order, and both were made on `stream`.
+    pub unsafe fn only(&self, stream: &Stream, slots: &BitIndex) -> DeviceResult<Self> {
+        // SAFETY: by the caller's contract.
+        let indices = unsafe { look_up(stream, &self.indices, &slots.positions, slots.set_bits) }?;
+        Ok(Self { table: Arc::clone(&self.table), indices, rows: slots.set_bits, is_unsorted: false })
+    }
+
+    /// Goes over to a table with further columns.
+    ///
+    /// # Panics
+    /// If it has another number of rows.
+    pub fn set_table(&mut self, extended: Arc<DeviceTable>) {
+        assert_eq!(extended.rows, self.table.rows, "the indices must stay within the table");
+        self.table = extended;
+    }
+
+    pub fn is_unsorted(&self) -> bool {
+        self.is_unsorted
     }
 
     pub fn table(&self) -> &Arc<DeviceTable> {

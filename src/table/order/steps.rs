@@ -9,7 +9,7 @@ use super::fixed::{Encoding, KeyField, KeyPart};
 use super::strings::StringKey;
 use crate::algorithm::tuning::PACK_MAX_FIELDS;
 use crate::device::{DevicePtr, DeviceResult, Stream};
-use crate::table::column::{DeviceColumn, INLINE_BYTES, STRING_BYTES, Storage};
+use crate::table::column::{DeviceColumn, INLINE_BYTES, Storage};
 
 const LIMB_BYTES: usize = 8;
 
@@ -117,11 +117,7 @@ fn steps_of(column: &DeviceColumn, validity: DevicePtr, options: SortOptions, ro
     use Encoding::{Bit, Bytes, Float, Signed, Unsigned};
 
     let descending = options.descending;
-    let stride = match column.storage {
-        Storage::Bits => 0,
-        Storage::Fixed(width) => width,
-        Storage::Strings(_) => STRING_BYTES,
-    };
+    let stride = column.storage.stride();
     let part = |offset: usize, bytes: usize, encoding| KeyPart {
         values: column.values.ptr().offset(offset),
         validity,

@@ -7,7 +7,7 @@ mod tests;
 
 use arrow::array::RecordBatch;
 
-pub use self::queue::RowQueue;
+pub use self::queue::{RowQueue, partition_point};
 use self::splitter::Runs;
 use super::error::TableResult;
 use super::key::SortKey;

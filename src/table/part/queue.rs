@@ -75,14 +75,14 @@ impl RowQueue {
     }
 
     /// The batch that holds `row`, and its place there.
-    pub(super) fn locate(&self, row: usize) -> (&RecordBatch, usize) {
+    pub fn locate(&self, row: usize) -> (&RecordBatch, usize) {
         let row = self.start + row;
         let block = &self.blocks[self.blocks.partition_point(|block| block.end_row() <= row)];
         (&block.batch, row - block.first_row)
     }
 
     /// The first rows whose footprint is at most `footprint`, or one if there is none.
-    pub(super) fn count_within(&self, footprint: usize) -> usize {
+    pub fn count_within(&self, footprint: usize) -> usize {
         partition_point(1, self.len(), |rows| self.footprint_of_first(rows + 1) <= footprint).min(self.len())
     }
 
@@ -97,7 +97,7 @@ impl RowQueue {
         shares.map_while(move |shares| (!self.is_empty()).then(|| self.take_within(self.footprint() / shares)))
     }
 
-    pub(super) fn take(&mut self, rows: usize) -> Self {
+    pub fn take(&mut self, rows: usize) -> Self {
         let (mut taken, end) = (Self::default(), self.start + rows);
         while self.start < end {
             let block = &self.blocks[0];
@@ -150,7 +150,7 @@ impl FromIterator<RecordBatch> for RowQueue {
 }
 
 /// The first number in `low..high` that is not `before`, where all that are come first.
-pub(super) fn partition_point(mut low: usize, mut high: usize, before: impl Fn(usize) -> bool) -> usize {
+pub fn partition_point(mut low: usize, mut high: usize, before: impl Fn(usize) -> bool) -> usize {
     while low < high {
         let middle = low.midpoint(high);
         if before(middle) { low = middle + 1 } else { high = middle }

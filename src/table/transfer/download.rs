@@ -1,6 +1,7 @@
 //! Fetches the chunks of a [`Gather`] on several threads, ahead of the consumer and in order.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -25,6 +26,20 @@ pub struct Download {
 impl Download {
     pub fn new(gather: Gather, threads: Threads, map: Option<BatchMap>) -> Self {
         Self { unstarted: 0..gather.chunk_count(), gather: Arc::new(gather), threads, map, started: VecDeque::new() }
+    }
+
+    /// Downloads of consecutive shares of the chunks that have not been started.
+    pub fn split(self, count: usize) -> Vec<Self> {
+        let Self { gather, threads, map, unstarted, mut started } = self;
+        let bound = |share: usize| unstarted.start + unstarted.len() * share / count;
+        let shares = (0..count).map(|share| Self {
+            gather: Arc::clone(&gather),
+            threads: threads.clone(),
+            map: map.clone(),
+            unstarted: bound(share)..bound(share + 1),
+            started: mem::take(&mut started),
+        });
+        shares.collect()
     }
 
     pub fn gather(&self) -> &Gather {

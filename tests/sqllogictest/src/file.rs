@@ -9,7 +9,7 @@ use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
-use datafusion_gpu_sort::{GpuSortExec, GpuSortSessionExt};
+use datafusion_gpu_sort::{GpuSortExec, GpuSortSessionExt, GpuWindowExec};
 use datafusion_sqllogictest::{
     DFColumnType, DataFusion, TestContext, df_value_validator, setup_scratch_dir, value_normalizer,
 };
@@ -18,7 +18,7 @@ use indicatif::ProgressBar;
 use sqllogictest::{AsyncDB, MakeConnection, Record, Runner, TestErrorKind, strict_column_validator};
 
 use crate::Result;
-use crate::ties::{differs_only_in_ties, gpu_sorts};
+use crate::ties::differs_only_in_ties;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -47,10 +47,13 @@ impl Verdict {
 pub struct Report {
     pub verdicts: Vec<Verdict>,
     pub device_sorts: usize,
+    /// Window nodes of all kinds that have returned rows, and those of them that the device computed.
+    pub windows: usize,
+    pub device_windows: usize,
     pub cpu_reasons: Vec<String>,
 }
 
-/// A last optimizer rule that only remembers the GPU sorts of each plan, for their metrics.
+/// A last optimizer rule that only remembers the GPU sorts and the windows of each plan, for their metrics.
 #[derive(Debug, Default)]
 struct Observer(Mutex<Vec<Arc<dyn ExecutionPlan>>>);
 
@@ -60,7 +63,7 @@ impl PhysicalOptimizerRule for Observer {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        self.0.lock().unwrap().extend(gpu_sorts(&plan));
+        self.0.lock().unwrap().extend(sorts_and_windows(&plan));
         Ok(plan)
     }
 
@@ -71,6 +74,11 @@ impl PhysicalOptimizerRule for Observer {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+fn sorts_and_windows(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn ExecutionPlan>> {
+    let is_wanted = plan.is::<GpuSortExec>() || plan.name().contains("Window");
+    plan.children().into_iter().flat_map(sorts_and_windows).chain(is_wanted.then(|| Arc::clone(plan))).collect()
 }
 
 impl Observer {
@@ -130,6 +138,13 @@ impl Report {
             let gpu_rows = sort.metrics().and_then(|metrics| metrics.sum_by_name("gpu_rows"));
             self.device_sorts += usize::from(gpu_rows.is_some_and(|rows| rows.as_usize() > 0));
             self.cpu_reasons.extend(sort.cpu_reason());
+        }
+        for node in sorts.iter().filter(|node| !node.is::<GpuSortExec>()) {
+            let count = |name| node.metrics().and_then(|it| it.sum(|metric| metric.value().name() == name));
+            let has_any = |name| usize::from(count(name).is_some_and(|rows| rows.as_usize() > 0));
+            self.windows += has_any("output_rows").max(has_any("gpu_rows"));
+            self.device_windows += has_any("gpu_rows");
+            self.cpu_reasons.extend(node.downcast_ref().and_then(GpuWindowExec::cpu_reason));
         }
     }
 }

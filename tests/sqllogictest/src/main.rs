@@ -86,7 +86,10 @@ fn summarize(reports: &[Report]) -> Result<()> {
     println!("{:7} files", reports.len());
     verdicts.iter().for_each(|(verdict, count)| println!("{count:7} records {}", verdict.describe()));
     println!("{device_sorts:7} sorts ran on the device");
-    cpu_reasons.iter().for_each(|(reason, count)| println!("{count:7} sorts ran on the CPU: {reason}"));
+    let device_windows: usize = reports.iter().map(|report| report.device_windows).sum();
+    let windows: usize = reports.iter().map(|report| report.windows).sum();
+    println!("{device_windows:7} of {windows} window nodes ran on the device");
+    cpu_reasons.iter().for_each(|(reason, count)| println!("{count:7} nodes ran on the CPU: {reason}"));
     match verdicts.get(&Verdict::Fails) {
         Some(failures) => Err(format!("{failures} records fail only with the plugin").into()),
         None if device_sorts == 0 => Err("no sort ran on the device".into()),

@@ -13,15 +13,11 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, collect_
 use datafusion::prelude::SessionContext;
 use datafusion_gpu_sort::GpuSortExec;
 
-pub fn gpu_sorts(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn ExecutionPlan>> {
-    let below = plan.children().into_iter().flat_map(gpu_sorts);
-    below.chain(plan.is::<GpuSortExec>().then(|| Arc::clone(plan))).collect()
-}
-
 /// Whether each of a query's sorts, on one and the same input, agrees with the stock sort in its
 /// sequence of keys and, unless a limit chose among ties, in its rows.
 pub async fn differs_only_in_ties(session: &SessionContext, sorts: &[Arc<dyn ExecutionPlan>]) -> bool {
-    for sort in sorts {
+    let sorts: Vec<_> = sorts.iter().filter(|node| node.is::<GpuSortExec>()).collect();
+    for sort in &sorts {
         if !agrees_with_stock(session, sort).await.inspect_err(|error| println!("{error}")).unwrap_or(false) {
             return false;
         }

@@ -124,8 +124,8 @@ impl JobRunner {
             Destination::Disk => (&self.run_schema, blocks(true), None),
             Destination::Output(form) => (&form.schema, OutputOptions::new(self.batch_rows), form.map.clone()),
         };
-        let round_trip = RoundTrip { schema, keys: &self.keys.columns, limit, output, map };
-        let sorted = round_trip.run(&Workspace::leased(&self.client)?, piece)?;
+        let round_trip = RoundTrip { schema, output, map };
+        let sorted = round_trip.sort(&Workspace::leased(&self.client)?, piece, &self.keys.columns, limit)?;
         self.metrics.uploaded_bytes.add(sorted.uploaded_bytes);
         self.metrics.downloaded_bytes.add(sorted.downloaded_bytes);
         Ok(sorted.batches)

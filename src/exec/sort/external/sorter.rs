@@ -17,6 +17,7 @@ use crate::exec::cost::CostModel;
 use crate::exec::error::{ExecError, ExecResult};
 use crate::exec::execution::Execution;
 use crate::exec::gpu::GpuExecution;
+use crate::exec::input::Source;
 use crate::exec::input::{BufferedInput, Group};
 use crate::exec::sort::cost::SortWorkload;
 use crate::exec::sort::limit::PausingInput;

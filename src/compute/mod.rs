@@ -12,12 +12,12 @@
 //! # Ok::<(), datafusion::arrow::error::ArrowError>(())
 //! ```
 
+mod on_cpu;
+
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
-use datafusion::arrow::compute::{
-    LexicographicalComparator, SortColumn, SortOptions, concat_batches, take_record_batch,
-};
+use datafusion::arrow::compute::{SortColumn, SortOptions, concat_batches, take_record_batch};
 use datafusion::arrow::error::ArrowError;
 
 use crate::device::Workspace;
@@ -61,7 +61,7 @@ impl Sorter {
         options: Option<SortOptions>,
         limit: Option<usize>,
     ) -> Result<UInt32Array, ArrowError> {
-        let indices: ArrayRef = Arc::new(UInt32Array::from(row_numbers(array.len())?));
+        let indices: ArrayRef = Arc::new(UInt32Array::from(on_cpu::row_numbers(array.len())?));
         let key = SortColumn { values: make_array(array.to_data()), options };
         let sorted = self.sort_batch(&RecordBatch::try_from_iter([("index", indices)])?, &[key], limit)?;
         Ok(sorted.column(0).as_primitive().clone())
@@ -94,7 +94,7 @@ impl Sorter {
             }
         }
 
-        take_record_batch(batch, &order_on_cpu(keys, rows, limit)?)
+        take_record_batch(batch, &on_cpu::order(keys, rows, limit)?)
     }
 
     fn sort_on_device(
@@ -106,32 +106,14 @@ impl Sorter {
     ) -> TableResult<RecordBatch> {
         let (client, schema) = (self.options.open_client()?, &batch.schema());
         let with_keys = RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column)))?;
-        let round_trip = RoundTrip { schema, keys, limit, output: OutputOptions::new(batch.num_rows()), map: None };
-        let sorted = round_trip.run(&Workspace::brief(&client), &Part::of([with_keys].into_iter().collect()));
+        let round_trip = RoundTrip { schema, output: OutputOptions::new(batch.num_rows()), map: None };
+        let sorted =
+            round_trip.sort(&Workspace::brief(&client), &Part::of([with_keys].into_iter().collect()), keys, limit);
         if let Err(TableError::Device(error)) = &sorted {
             client.gpu().report(error);
         }
         Ok(concat_batches(schema, &sorted?.batches)?)
     }
-}
-
-/// Under a limit, it selects the first rows and sorts only those.
-fn order_on_cpu(keys: &[SortColumn], rows: usize, limit: Option<usize>) -> Result<UInt32Array, ArrowError> {
-    let comparator = LexicographicalComparator::try_new(keys)?;
-    let compare = |a: &u32, b: &u32| comparator.compare(*a as usize, *b as usize).then(a.cmp(b));
-    let mut order = row_numbers(rows)?;
-    if let Some(limit) = limit.filter(|&limit| limit < rows) {
-        order.select_nth_unstable_by(limit, compare);
-        order.truncate(limit);
-        order.shrink_to_fit();
-    }
-    order.sort_by(compare);
-    Ok(order.into())
-}
-
-fn row_numbers(rows: usize) -> Result<Vec<u32>, ArrowError> {
-    let too_many = |_| ArrowError::InvalidArgumentError(format!("{rows} rows are more than 32-bit indices can number"));
-    Ok((0..u32::try_from(rows).map_err(too_many)?).collect())
 }
 
 /// A key that is a column of the batch is uploaded only once.

@@ -1,0 +1,246 @@
+//! The plan node of every step.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, OrderingRequirements, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties, PlanProperties, collect,
+};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::receive::Testimony;
+use super::route::route;
+use super::sample::{SAMPLES, sample};
+use super::splitters::Splitters;
+use super::step::{RangeSort, Step};
+use super::tags::TAG_COLUMN;
+use super::write::{COUNT, REPORT, count, report};
+use crate::exec::{GpuParquetSinkExec, RangeFiles};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// It declares no order of its own, so that neither DataFusion nor Ballista merges the ranges.
+#[derive(Debug)]
+pub struct RangeExec {
+    step: Step,
+    sort: Arc<RangeSort>,
+    /// The rows come last. `Route` has the samples before them.
+    children: Vec<Plan>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+    /// For `Route`, whose partitions all need them. A failure is kept too, since the samples can be read only once.
+    splitters: Arc<OnceCell<Result<Arc<Splitters>, Arc<DataFusionError>>>>,
+    /// For `Receive`, by partition.
+    testimonies: Vec<Arc<Mutex<Testimony>>>,
+    /// For `Write`, by partition. A task has only some of the ranges.
+    ranges: Vec<usize>,
+}
+
+impl RangeExec {
+    pub fn plan(step: Step, sort: &Arc<RangeSort>, children: Vec<Plan>) -> Result<Plan> {
+        Ok(Arc::new(Self::new(step, sort, children)?))
+    }
+
+    fn new(step: Step, sort: &Arc<RangeSort>, children: Vec<Plan>) -> Result<Self> {
+        let Some(rows) = children.last().filter(|_| children.len() == 1 + usize::from(step == Step::Route)) else {
+            return internal_err!("{step:?} cannot have {} children", children.len());
+        };
+        let partitions = if step == Step::Count { 1 } else { rows.output_partitioning().partition_count() };
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(output_schema(step, sort, &rows.schema())?),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Both,
+            Boundedness::Bounded,
+        );
+        Ok(Self {
+            step,
+            sort: Arc::clone(sort),
+            children,
+            properties: Arc::new(properties),
+            metrics: ExecutionPlanMetricsSet::new(),
+            splitters: Arc::default(),
+            testimonies: (0..partitions).map(|_| Arc::default()).collect(),
+            ranges: Vec::new(),
+        })
+    }
+
+    /// `None` unless `node` writes, and so needs to know which `ranges` its partitions are.
+    pub fn for_task(node: &dyn ExecutionPlan, ranges: &[usize]) -> Option<Result<Plan>> {
+        let Self { step, sort, children, .. } = node.downcast_ref::<Self>().filter(|node| node.step == Step::Write)?;
+        Some(
+            Self::new(*step, sort, children.clone())
+                .map(|node| Arc::new(Self { ranges: ranges.to_vec(), ..node }) as _),
+        )
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) -> Result<()> {
+        self.sort.encode(self.step, out)
+    }
+
+    /// `None` if the bytes are another node's.
+    pub fn decode(bytes: &[u8], children: &[Plan], context: &TaskContext) -> Option<Result<Plan>> {
+        Some(
+            RangeSort::decode(bytes, context)?
+                .and_then(|(step, sort)| Self::plan(step, &Arc::new(sort), children.to_vec())),
+        )
+    }
+
+    fn rows(&self) -> &Plan {
+        &self.children[self.children.len() - 1]
+    }
+
+    /// That of the `Receive` below. If all ranges have turned out to be empty, Ballista may have left none.
+    fn testimony(&self, partition: usize) -> Arc<Mutex<Testimony>> {
+        let mut below = std::iter::successors(Some(self.rows()), |node| node.children().first().copied());
+        let receive = below.find_map(|node| node.downcast_ref::<Self>());
+        receive.and_then(|receive| receive.testimonies.get(partition).cloned()).unwrap_or_default()
+    }
+
+    fn batches(&self, partition: usize, context: Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (sort, rows) = (Arc::clone(&self.sort), Arc::clone(self.rows()));
+        Ok(match self.step {
+            Step::Sample => stream::once(sample(sort, rows.execute(partition, context)?)).boxed(),
+            Step::Route => {
+                let (splitters, samples, schema) =
+                    (Arc::clone(&self.splitters), Arc::clone(&self.children[0]), self.schema());
+                let routed = async move {
+                    let cut = |samples: Vec<_>| Arc::new(Splitters::new(&samples, sort.ranges));
+                    let read = || collect(samples, Arc::clone(&context)).map_ok(cut).map_err(Arc::new);
+                    let splitters = splitters.get_or_init(read).await.clone().map_err(DataFusionError::Shared)?;
+                    route(sort, splitters, rows.execute(partition, context)?, schema)
+                };
+                routed.try_flatten_stream().boxed()
+            }
+            Step::Receive => {
+                let (rows, testimony) = (rows.execute(partition, context)?, Arc::clone(&self.testimonies[partition]));
+                rows.map(move |batch| testimony.lock().receive(batch?)).boxed()
+            }
+            Step::Return => {
+                let columns: Vec<_> = (0..sort.columns).collect();
+                rows.execute(partition, context)?.map(move |batch| Ok(batch?.project(&columns)?)).boxed()
+            }
+            Step::Write => {
+                let range = self.ranges.get(partition).copied().zip(sort.sink.clone());
+                let (range, sink) = range
+                    .ok_or_else(|| internal_datafusion_err!("only an executor of the plugin can write a range"))?;
+                let (files, testimony) = (RangeFiles { write_id: sort.write_id, range }, self.testimony(partition));
+                let written = GpuParquetSinkExec::write(sink, rows, partition, Some(files), &self.metrics, context);
+                stream::once(written.and_then(async move |rows| report(rows, testimony.lock().digest()))).boxed()
+            }
+            Step::Count => {
+                stream::once(rows.execute(0, context)?.try_collect().and_then(async |all: Vec<_>| count(&all))).boxed()
+            }
+        })
+    }
+}
+
+fn output_schema(step: Step, sort: &RangeSort, rows: &Schema) -> Result<SchemaRef> {
+    let first = |columns: usize| Ok(Arc::new(rows.project(&Vec::from_iter(0..columns))?));
+    match step {
+        Step::Sample => Ok(Arc::clone(&SAMPLES)),
+        Step::Route => {
+            let fields = rows.fields().iter().cloned().chain([Field::new(TAG_COLUMN, DataType::UInt64, false).into()]);
+            Ok(Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), rows.metadata().clone())))
+        }
+        Step::Receive => first(rows.fields().len().saturating_sub(1)),
+        Step::Return => first(sort.columns),
+        Step::Write => Ok(Arc::clone(&REPORT)),
+        Step::Count => Ok(Arc::clone(&COUNT)),
+    }
+}
+
+/// The last column of what `Route` returns.
+pub fn tag_of(routed: &Plan) -> Vec<Arc<dyn PhysicalExpr>> {
+    vec![Arc::new(Column::new(TAG_COLUMN, routed.schema().fields().len().saturating_sub(1)))]
+}
+
+impl DisplayAs for RangeExec {
+    fn fmt_as(&self, _format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: ranges={}", self.name(), self.sort.ranges)
+    }
+}
+
+impl ExecutionPlan for RangeExec {
+    fn name(&self) -> &str {
+        match self.step {
+            Step::Sample => "RangeSampleExec",
+            Step::Route => "RangeRouteExec",
+            Step::Receive => "RangeReceiveExec",
+            Step::Return => "RangeReturnExec",
+            Step::Write => "RangeWriteExec",
+            Step::Count => "RangeCountExec",
+        }
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.children.iter().collect()
+    }
+
+    // Ballista optimizes the plan again after each stage, and keeps only the shuffles and the sort that a node requires.
+    fn required_input_distribution(&self) -> Vec<Distribution> {
+        match self.step {
+            Step::Route => vec![Distribution::SinglePartition, Distribution::UnspecifiedDistribution],
+            // Ballista puts this in place of an empty shuffle. To shuffle it would start that over, for ever.
+            Step::Receive if self.rows().is::<EmptyExec>() => vec![Distribution::UnspecifiedDistribution],
+            Step::Receive => vec![Distribution::KeyPartitioned(tag_of(self.rows()))],
+            Step::Count => vec![Distribution::SinglePartition],
+            Step::Sample | Step::Return | Step::Write => vec![Distribution::UnspecifiedDistribution],
+        }
+    }
+
+    fn required_input_ordering(&self) -> Vec<Option<OrderingRequirements>> {
+        match self.step {
+            Step::Return | Step::Write => {
+                vec![LexOrdering::new(self.sort.ordering(&self.rows().schema())).map(Into::into)]
+            }
+            _ => vec![None; self.children.len()],
+        }
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        match self.step {
+            Step::Route => vec![false, true],
+            step => vec![matches!(step, Step::Sample | Step::Receive)],
+        }
+    }
+
+    fn apply_expressions(
+        &self,
+        _f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        Ok(Arc::new(Self { ranges: self.ranges.clone(), ..Self::new(self.step, &self.sort, children)? }))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (mut batches, baseline) =
+            (self.batches(partition, context)?, BaselineMetrics::new(&self.metrics, partition));
+        let recorded = stream::poll_fn(move |cx| baseline.record_poll(batches.poll_next_unpin(cx)));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), recorded)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}

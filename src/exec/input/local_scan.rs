@@ -1,0 +1,24 @@
+//! Input that is cheaper to read a second time than to keep.
+//!
+//! Rows that are kept need fresh memory, whose first touch is slow. Rows that are let go leave theirs to the next.
+
+use std::sync::Arc;
+
+use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+
+/// The most rows that `plan` yields. `None` unless it only filters and projects local Parquet files of a known size.
+pub fn rows_of_local_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
+    if plan.is::<FilterExec>() || plan.is::<ProjectionExec>() || plan.is::<RepartitionExec>() {
+        return rows_of_local_scan(plan.children().pop()?);
+    }
+    let scan: &FileScanConfig = plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()?;
+    let is_local =
+        scan.object_store_url == ObjectStoreUrl::local_filesystem() && scan.file_source().is::<ParquetSource>();
+    is_local.then(|| scan.statistics().num_rows.get_value().copied())?
+}

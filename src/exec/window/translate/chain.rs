@@ -1,0 +1,275 @@
+//! Follows a chain of stock nodes from the lowest up.
+//!
+//! The device has all rows in one order at a time. That satisfies whatever the stock nodes' partitions and their
+//! orders did, so repartitions vanish, and a sort or a merge is at most one more order.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{Partitioning, PhysicalSortExpr, split_conjunction};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode, WindowExpr};
+
+use super::columns::{Expr, TableColumns};
+use super::distinct_on::{DistinctOn, picks_first_rows};
+use super::functions::function_of;
+use super::rank_filter::as_rank_filter;
+use super::refusal::{Translated, refuse};
+use crate::table::SortKey;
+use crate::table::window::{Function, RankFilter, Ranking, Step, Window, WindowProgram};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Each projection's expressions are written out within the next one's, which may double their size.
+const MAX_COMPUTING_PROJECTIONS: usize = 3;
+
+/// `None` unless the node is one of DataFusion's two windows.
+pub fn window_functions(node: &dyn ExecutionPlan) -> Option<&[Arc<dyn WindowExpr>]> {
+    let bounded = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
+    bounded.or(node.downcast_ref().map(WindowAggExec::window_expr))
+}
+
+/// What a chain waits for before it can end.
+#[derive(Clone, Copy, PartialEq)]
+enum Awaits {
+    Window,
+    FinalAggregate,
+    Nothing,
+}
+
+/// Stock nodes, and what they compute together.
+#[derive(Clone)]
+pub struct Chain {
+    pub input: Plan,
+    /// From the lowest up.
+    pub nodes: Vec<Plan>,
+    pub columns: TableColumns,
+    pub program: WindowProgram,
+    /// Over the table: what is left of the filters for the host.
+    pub conditions: Vec<Expr>,
+    /// A filter's limit on the rows of each output partition.
+    pub fetch: Option<usize>,
+    /// Whether rows cross between partitions. If not, each partition is computed by itself.
+    pub mixes_partitions: bool,
+    /// The keys of the last sort. `None` before the first.
+    order: Option<Vec<SortKey>>,
+    awaits: Awaits,
+    computing_projections: usize,
+}
+
+impl Chain {
+    pub fn over(input: &Plan) -> Self {
+        Self {
+            input: Arc::clone(input),
+            nodes: Vec::new(),
+            columns: TableColumns::new(&input.schema()),
+            program: WindowProgram::default(),
+            conditions: Vec::new(),
+            fetch: None,
+            mixes_partitions: false,
+            order: None,
+            awaits: Awaits::Window,
+            computing_projections: 0,
+        }
+    }
+
+    /// Whether a node of this kind can be in a chain.
+    pub fn can_hold(node: &dyn ExecutionPlan) -> bool {
+        Self::is_worth_a_chain(node)
+            || node.is::<SortExec>()
+            || node.is::<SortPreservingMergeExec>()
+            || node.is::<RepartitionExec>()
+            || node.is::<CoalescePartitionsExec>()
+            || node.is::<ProjectionExec>()
+            || node.is::<FilterExec>()
+    }
+
+    /// Whether the node is a window, or a `DISTINCT ON`.
+    pub fn is_worth_a_chain(node: &dyn ExecutionPlan) -> bool {
+        window_functions(node).is_some() || node.downcast_ref().is_some_and(picks_first_rows)
+    }
+
+    /// Whether one operator can stand for the nodes so far.
+    pub fn can_end(&self) -> bool {
+        self.awaits == Awaits::Nothing
+    }
+
+    /// Whether the chain is one window, whose input is in order already.
+    pub fn has_sorted_input(&self) -> bool {
+        self.order.is_none() && self.can_end()
+    }
+
+    /// Adds the parent of the top node.
+    pub fn then(mut self, node: &Plan) -> Translated<Self> {
+        let is_exchange = node.is::<RepartitionExec>() || node.is::<CoalescePartitionsExec>();
+        let is_past_limit = self.fetch.is_some() && !node.is::<ProjectionExec>();
+        let is_past_partial = self.awaits == Awaits::FinalAggregate && !(is_exchange || node.is::<AggregateExec>());
+        if is_past_limit || is_past_partial || self.has_sorted_input() {
+            return refuse("the chain has ended");
+        }
+
+        if let Some(filter) = node.downcast_ref() {
+            self.filter(filter)?;
+        } else if node.fetch().is_some() {
+            return refuse("its sort has a limit");
+        } else if let Some(functions) = window_functions(node.as_ref()) {
+            self.window(node, functions)?;
+        } else if let Some(aggregate) = node.downcast_ref().filter(|aggregate| picks_first_rows(aggregate)) {
+            self.distinct_on(aggregate)?;
+        } else if let Some(projection) = node.downcast_ref() {
+            self.project(projection)?;
+        } else if let Some(sort) = node.downcast_ref::<SortExec>() {
+            let keys = self.columns.sort_keys(sort.expr())?;
+            self.order_by(keys, false);
+            self.awaits = Awaits::Window;
+        } else if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>().filter(|_| self.order.is_some()) {
+            self.mix_partitions()?;
+            let keys = self.columns.sort_keys(merge.expr())?;
+            self.order_by(keys, true);
+        } else if is_exchange && !matches!(node.output_partitioning(), Partitioning::Range(_)) {
+            self.mix_partitions()?;
+        } else {
+            return refuse(format!("the device has no {}", node.name()));
+        }
+        self.nodes.push(Arc::clone(node));
+        Ok(self)
+    }
+
+    pub fn windows(&self) -> impl Iterator<Item = &Window> {
+        self.program.steps.iter().filter_map(|step| match step {
+            Step::Window(window) => Some(window.as_ref()),
+            Step::Sort(_) => None,
+        })
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        !(self.program.filters.is_empty() && self.conditions.is_empty())
+    }
+
+    fn mix_partitions(&mut self) -> Translated<()> {
+        // The window may have relied on what holds in each input partition, such as a constant key.
+        let is_too_late = self.windows().next().is_some() && self.input.output_partitioning().partition_count() > 1;
+        if is_too_late && !self.mixes_partitions {
+            return refuse("a window below has worked on each partition by itself");
+        }
+        self.mixes_partitions = true;
+        Ok(())
+    }
+
+    /// With `keeps_ties`, rows with equal keys stay in their order, as they do in a merge.
+    fn order_by(&mut self, mut keys: Vec<SortKey>, keeps_ties: bool) {
+        if self.order.as_ref().is_some_and(|order| order.starts_with(&keys)) {
+            return;
+        }
+        keys.extend(self.order.take().filter(|_| keeps_ties).unwrap_or_default());
+        // An order that no window has used need not be made.
+        self.program.steps.pop_if(|step| matches!(step, Step::Sort(_)));
+        self.program.steps.push(Step::Sort(keys.clone()));
+        self.order = Some(keys);
+    }
+
+    fn window(&mut self, node: &Plan, functions: &[Arc<dyn WindowExpr>]) -> Translated<()> {
+        if let Some(bounded) = node.downcast_ref::<BoundedWindowAggExec>()
+            && (bounded.input_order_mode != InputOrderMode::Sorted || bounded.state_observer().is_some())
+        {
+            return refuse("it does not read its input in the order of its partitions, or is being observed");
+        }
+        if self.is_filtered() || (self.order.is_none() && !self.nodes.is_empty()) {
+            return refuse("it has no sort of its own");
+        }
+        let mut results = Vec::new();
+        for window in functions {
+            let function = function_of(window.as_ref(), &mut self.columns)?;
+            let partition_by = window.partition_by().iter().map(|key| self.as_sorted(key));
+            let partition_by = partition_by.collect::<Translated<Vec<_>>>()?;
+            let (partition_by, order_by) =
+                (self.columns.sort_keys(&partition_by)?, self.columns.sort_keys(window.order_by())?);
+            let (result, _) =
+                self.add_window(partition_by, order_by, function, window.name(), window.field()?.data_type());
+            results.push(result);
+        }
+        self.columns.outputs.extend(results);
+        self.awaits = Awaits::Nothing;
+        Ok(())
+    }
+
+    /// A partition key with the options that it is sorted by. Some types go up once for each set of options.
+    fn as_sorted(&self, key: &Expr) -> Translated<PhysicalSortExpr> {
+        let column = self.columns.resolve(key)?.downcast_ref().map(Column::index);
+        let sorted = self.order.iter().flatten().find(|sorted| Some(sorted.column) == column);
+        Ok(PhysicalSortExpr::new(Arc::clone(key), sorted.map(|sorted| sorted.options).unwrap_or_default()))
+    }
+
+    fn add_window(
+        &mut self,
+        partition_by: Vec<SortKey>,
+        order_by: Vec<SortKey>,
+        function: Function,
+        name: &str,
+        result_type: &DataType,
+    ) -> (Expr, usize) {
+        let (expr, result) = self.columns.add_result(name, result_type);
+        let window = Window { partition_by, order_by, function, result, result_type: result_type.clone() };
+        self.program.steps.push(Step::Window(Box::new(window)));
+        (expr, result)
+    }
+
+    fn distinct_on(&mut self, aggregate: &AggregateExec) -> Translated<()> {
+        use AggregateMode::*;
+        match (*aggregate.mode(), self.awaits) {
+            (Final | FinalPartitioned, Awaits::FinalAggregate) => self.awaits = Awaits::Nothing,
+            (mode @ (Partial | Single | SinglePartitioned), Awaits::Window) if self.program.steps.is_empty() => {
+                self.mixes_partitions |= mode == Partial;
+                let DistinctOn { groups, order, outputs } = DistinctOn::of(aggregate, &mut self.columns)?;
+                self.order_by([&groups[..], &order].concat(), false);
+                let function = Function::Ranking { ranking: Ranking::RowNumber, buckets: 0 };
+                let (_, column) = self.add_window(groups, order, function, "row_number", &DataType::UInt64);
+                self.program.filters.push(RankFilter { column, ranks: 1..=1 });
+                self.columns.outputs = outputs;
+                self.awaits = if mode == Partial { Awaits::FinalAggregate } else { Awaits::Nothing };
+            }
+            _ => return refuse("the aggregate belongs to another chain"),
+        }
+        Ok(())
+    }
+
+    fn project(&mut self, projection: &ProjectionExec) -> Translated<()> {
+        self.computing_projections += usize::from(projection.expr().iter().any(|column| !column.expr.is::<Column>()));
+        // The first window must see the input's own columns, so that the chain can state what it needs of them.
+        if self.windows().next().is_none() || self.computing_projections > MAX_COMPUTING_PROJECTIONS {
+            return refuse("the projection is not worth taking in");
+        }
+        let outputs = projection.expr().iter().map(|column| self.columns.resolve(&column.expr));
+        self.columns.outputs = outputs.collect::<Translated<_>>()?;
+        Ok(())
+    }
+
+    fn filter(&mut self, filter: &FilterExec) -> Translated<()> {
+        let (mut ranks, mut others) = (Vec::new(), Vec::new());
+        for condition in split_conjunction(filter.predicate()) {
+            let condition = self.columns.resolve(condition)?;
+            match as_rank_filter(&condition, &self.program.steps) {
+                Some(rank_filter) => ranks.push(rank_filter),
+                None => others.push(condition),
+            }
+        }
+        if ranks.is_empty() || !self.can_end() {
+            return refuse("the filter is not on a rank");
+        }
+        self.program.filters.extend(ranks);
+        self.conditions.extend(others);
+        self.fetch = filter.fetch();
+        if let Some(kept) = filter.projection() {
+            self.columns.outputs = kept.iter().map(|&index| Arc::clone(&self.columns.outputs[index])).collect();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,107 @@
+//! Makes one table of columns and rows of others.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::column::{DeviceColumn, Storage, bitmap_bytes};
+use super::device_table::DeviceTable;
+use super::error::{TableResult, invalid};
+use super::layout::Layout;
+use crate::algorithm::{BitIndex, GatherColumn, gather};
+use crate::device::{DeviceBuffer, DeviceResult, Stream};
+
+/// A column of one table, and its index in another.
+pub struct Borrowed {
+    pub table: Arc<DeviceTable>,
+    pub from: usize,
+    pub to: usize,
+}
+
+impl DeviceTable {
+    /// Copies nothing on the device. Two parts may be one column if one has it on the host, and the other on the device.
+    pub fn of_columns(parts: Vec<Borrowed>) -> TableResult<Self> {
+        let first = &parts.first().ok_or_else(|| invalid("a table needs a column"))?.table;
+        let mut joined = Self {
+            rows: first.rows,
+            layout: Layout::default(),
+            leaves: BTreeMap::new(),
+            dictionaries: BTreeMap::new(),
+            host_columns: BTreeMap::new(),
+            host_starts: Arc::clone(&first.host_starts),
+            heaps: Arc::default(),
+            lenders: parts.iter().map(|part| Arc::clone(&part.table) as _).collect(),
+        };
+        for Borrowed { table, from, to } in &parts {
+            let on_host = table.host_columns.get(from);
+            if on_host.is_some() && joined.host_columns.is_empty() {
+                joined.host_starts = Arc::clone(&table.host_starts);
+            }
+            if table.rows != joined.rows || (on_host.is_some() && table.host_starts != joined.host_starts) {
+                return Err(invalid("the columns of one table must have the same rows, in the same batches"));
+            }
+            joined.host_columns.extend(on_host.map(|column| (*to, column.clone())));
+            for (old, new) in joined.layout.adopt(&table.layout, *from, *to, |leaf| table.leaves.contains_key(&leaf)) {
+                joined.leaves.insert(new, Arc::clone(&table.leaves[&old]));
+                joined
+                    .dictionaries
+                    .extend(table.dictionaries.get(&old).map(|dictionary| (new, Arc::clone(dictionary))));
+            }
+        }
+        Ok(joined)
+    }
+
+    /// The rows that are true in the column `mask`, which has no nulls. `None` if there are none.
+    ///
+    /// Device columns are copied, but for the bytes of their strings. No host column may have `sources`.
+    pub fn filter(self: Arc<Self>, stream: &Stream, mask: usize) -> TableResult<Option<Arc<Self>>> {
+        stream.keep_alive(&self);
+        let mask = Some(self.flat_column(mask)?).filter(|mask| mask.storage == Storage::Bits);
+        let mask = mask.ok_or_else(|| invalid("a mask must be Boolean"))?;
+        // SAFETY: a column's bitmap has whole words, with zeros after the last bit.
+        let kept = unsafe {
+            BitIndex::new(stream, self.rows, false, |words| {
+                stream.copy(mask.values.ptr(), words, bitmap_bytes(self.rows))
+            })
+        }?;
+        let rows = kept.set_bits;
+        if rows == 0 || rows == self.rows {
+            return Ok((rows > 0).then_some(self));
+        }
+
+        let mut filtered = Self { rows, ..Self::clone(&self) };
+        for leaf in filtered.leaves.values_mut() {
+            // SAFETY: the positions are rows of this table, which the stream keeps alive.
+            *leaf = Arc::new(unsafe { take(stream, leaf, &kept.positions, rows) }?);
+        }
+        let sources = Arc::new(DeviceColumn::row_indices(kept.positions));
+        for (&column, on_host) in &mut filtered.host_columns {
+            let leaf = filtered.layout.add_row_indices(column);
+            filtered.leaves.insert(leaf, Arc::clone(&sources));
+            on_host.sources = Some(leaf);
+        }
+        // Other streams may now read the table.
+        stream.synchronize()?;
+        Ok(Some(Arc::new(filtered)))
+    }
+}
+
+/// # Safety
+/// `rows` has `count` u32 indices into `column`, and the stream keeps that alive.
+unsafe fn take(
+    stream: &Stream,
+    column: &DeviceColumn,
+    rows: &DeviceBuffer,
+    count: usize,
+) -> DeviceResult<DeviceColumn> {
+    let values = stream.allocate::<u8>(column.storage.bytes(count))?;
+    let validity = column.validity.as_ref().map(|_| stream.allocate::<u8>(bitmap_bytes(count))).transpose()?;
+    let of_values = match column.storage {
+        Storage::Fixed(0) => None,
+        Storage::Bits => Some(GatherColumn::bits(column.values.ptr(), values.ptr())),
+        storage => Some(GatherColumn::fixed(column.values.ptr(), values.ptr(), storage.stride())),
+    };
+    let of_validity = validity.as_ref().map(|out| GatherColumn::bits(column.validity_ptr(), out.ptr()));
+    // SAFETY: by the caller's contract, and both outputs have room for `count` rows.
+    unsafe { gather(stream, &Vec::from_iter(of_values.into_iter().chain(of_validity)), rows.ptr(), count) }?;
+    Ok(DeviceColumn { data_type: column.data_type.clone(), values, validity, ..*column })
+}

@@ -1,0 +1,73 @@
+//! Runs a program, step by step.
+
+use std::sync::Arc;
+
+use arrow::array::new_null_array;
+
+use super::navigation::{find_sources, take};
+use super::ordered::OrderedRows;
+use super::program::{Function, Step, Window, WindowProgram};
+use super::{aggregates, distinct, ranks};
+use crate::device::Stream;
+use crate::table::device_table::DeviceTable;
+use crate::table::error::TableResult;
+use crate::table::order::RowOrder;
+
+impl WindowProgram {
+    /// The rows to return, of a table that has the results beside the columns of `table`.
+    pub fn run(&self, stream: &Stream, table: &Arc<DeviceTable>) -> TableResult<RowOrder> {
+        let mut ordered = OrderedRows::new(stream, RowOrder::unsorted(stream, table)?);
+        for (index, step) in self.steps.iter().enumerate() {
+            match step {
+                Step::Sort(keys) => {
+                    let table = Arc::clone(ordered.order.table());
+                    // The sort may use the memory of the last order.
+                    drop(ordered);
+                    ordered = OrderedRows::new(stream, RowOrder::new(stream, &table, keys, None, &[])?);
+                }
+                Step::Window(window) => {
+                    // No later step can read the last one's result, so only the ranks that pass a filter matter.
+                    let filters = self
+                        .filters
+                        .iter()
+                        .filter(|filter| filter.column == window.result && index + 1 == self.steps.len());
+                    let highest = filters.filter_map(|filter| u32::try_from(*filter.ranks.end()).ok()).min();
+                    let extended = Arc::new(evaluate(&mut ordered, window, highest)?);
+                    stream.keep_alive(&extended);
+                    ordered.order.set_table(extended);
+                    // That frees the function's scratch memory, and notices a cancellation.
+                    stream.synchronize()?;
+                }
+            }
+        }
+        let order =
+            if self.returns_sorted { ordered.order } else { RowOrder::unsorted(stream, ordered.order.table())? };
+        ranks::filter(stream, order, &self.filters)
+    }
+}
+
+/// The table with the window's column.
+fn evaluate(ordered: &mut OrderedRows, window: &Window, highest_rank: Option<u32>) -> TableResult<DeviceTable> {
+    let null = || new_null_array(&window.result_type, 1);
+    let column = match &window.function {
+        Function::Shift { value, counted, steps, default } => {
+            let sources = find_sources(ordered, window, *counted, *steps, None)?;
+            return take(ordered, *value, sources, Arc::clone(default), window.result);
+        }
+        Function::Nth { value, counted, n, frame } => {
+            let sources = find_sources(ordered, window, *counted, *n, Some(*frame))?;
+            return take(ordered, *value, sources, null(), window.result);
+        }
+        Function::Least { value, frame } => {
+            let sources = aggregates::least(ordered, window, value, *frame)?;
+            return take(ordered, value.column, sources, null(), window.result);
+        }
+        Function::Ranking { ranking, buckets } => ranks::rank(ordered, window, *ranking, *buckets, highest_rank),
+        Function::Count { counted, frame } => aggregates::count(ordered, window, *counted, *frame),
+        Function::Sum { value, frame } => aggregates::sum(ordered, window, *value, *frame, false),
+        Function::Average { value, frame } => aggregates::sum(ordered, window, *value, *frame, true),
+        Function::CountDistinct { value, frame } => distinct::total(ordered, window, value, *frame, false),
+        Function::SumDistinct { value, frame } => distinct::total(ordered, window, value, *frame, true),
+    };
+    Ok(ordered.table().with_flat_column(window.result, column?))
+}

@@ -1,0 +1,178 @@
+//! Writes that cannot finish, or have little room.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::object_store::memory::InMemory;
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{self, *};
+use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionConfig;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryStreamExt};
+
+use super::inspect::{inspect, read};
+use super::{copy, copy_statement, files_in, writer_metric};
+use crate::harness::*;
+
+const ROWS: usize = 20_000;
+const SORTED: &str = "SELECT * FROM t ORDER BY s, id";
+
+/// A store whose writes fail after so many.
+#[derive(Debug, Default)]
+struct FillingStore {
+    inner: InMemory,
+    writes_left: Arc<AtomicIsize>,
+}
+
+#[derive(Debug)]
+struct FillingUpload(Box<dyn MultipartUpload>, Arc<AtomicIsize>);
+
+fn spend(writes_left: &AtomicIsize) -> object_store::Result<()> {
+    let full = || Error::Generic { store: "a test", source: "the disk is full".into() };
+    (writes_left.fetch_sub(1, Relaxed) > 0).then_some(()).ok_or_else(full)
+}
+
+impl fmt::Display for FillingStore {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("FillingStore")
+    }
+}
+
+#[async_trait]
+impl MultipartUpload for FillingUpload {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        spend(&self.1).map_or_else(|full| async { Err(full) }.boxed(), |()| self.0.put_part(data))
+    }
+
+    async fn complete(&mut self) -> object_store::Result<PutResult> {
+        spend(&self.1)?;
+        self.0.complete().await
+    }
+
+    async fn abort(&mut self) -> object_store::Result<()> {
+        self.0.abort().await
+    }
+}
+
+#[async_trait]
+impl ObjectStore for FillingStore {
+    async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> object_store::Result<PutResult> {
+        spend(&self.writes_left)?;
+        self.inner.put_opts(path, payload, options).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        path: &Path,
+        options: PutMultipartOptions,
+    ) -> object_store::Result<Box<dyn MultipartUpload>> {
+        spend(&self.writes_left)?;
+        Ok(Box::new(FillingUpload(self.inner.put_multipart_opts(path, options).await?, Arc::clone(&self.writes_left))))
+    }
+
+    async fn get_opts(&self, path: &Path, options: GetOptions) -> object_store::Result<GetResult> {
+        self.inner.get_opts(path, options).await
+    }
+
+    fn delete_stream(
+        &self,
+        paths: BoxStream<'static, object_store::Result<Path>>,
+    ) -> BoxStream<'static, object_store::Result<Path>> {
+        self.inner.delete_stream(paths)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, object_store::Result<ObjectMeta>> {
+        self.inner.list(prefix)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> object_store::Result<ListResult> {
+        self.inner.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> object_store::Result<()> {
+        self.inner.copy_opts(from, to, options).await
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_store_that_fails_at_any_point_is_left_as_it_was() {
+    let config =
+        forced_config().with_batch_size(500).set_usize("datafusion.execution.objectstore_writer_buffer_size", 4000);
+    let (session, store) = (session(config), Arc::new(FillingStore::default()));
+    session.register_object_store(ObjectStoreUrl::parse("memory://").unwrap().as_ref(), store.clone());
+    register_sample(&session, 3000);
+    store.inner.put(&"old.parquet".into(), "the old file".into()).await.unwrap();
+    let listing = async || store.list(None).try_collect::<Vec<_>>().await.unwrap();
+
+    for target in ["memory:///old.parquet", "memory:///folder/"] {
+        let (before, sql) =
+            (listing().await, copy_statement(SORTED, target.as_ref(), "OPTIONS ('format.max_row_group_size' 500)"));
+        let mut writes = 0;
+        while let Err(error) = {
+            store.writes_left.store(writes, Relaxed);
+            try_run(&session, &sql).await
+        } {
+            assert!(error.to_string().contains("the disk is full"), "{error}");
+            assert_eq!(listing().await, before, "after {writes} writes");
+            writes += 1;
+        }
+        assert!(writes > 3);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_input_that_fails_late_leaves_no_file() {
+    let (folder, session) =
+        (tempfile::tempdir().unwrap(), session(with_small_files(forced_config()).with_batch_size(100)));
+    // The source is in order, so rows are written while it is read.
+    let query = "SELECT value, 1 / (value - 9000) FROM range(10000) ORDER BY value";
+    for target in ["x.parquet", "folder/"] {
+        let error = try_run(&session, &copy_statement(query, &folder.path().join(target), "")).await.err().unwrap();
+        assert!(error.to_string().contains("Divide by zero") && files_in(folder.path()).is_empty(), "{error}");
+    }
+}
+
+fn with_small_files(config: SessionConfig) -> SessionConfig {
+    config.set_usize("datafusion.execution.soft_max_rows_per_output_file", 50)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_is_dropped_takes_its_files_back() {
+    for config in [forced_config(), forced_config().set_str("gpu_sort.device_memory_limit", "1M")] {
+        let (folder, runtime) = (tempfile::tempdir().unwrap(), runtime_with_pool(1 << 30));
+        let session = session_with_runtime(with_small_files(config), runtime.clone());
+        register_sample(&session, ROWS);
+        let sql = copy_statement(SORTED, &folder.path().join(""), "");
+        let mut stream = execute_stream(plan(&session, &sql).await, session.task_ctx()).unwrap();
+        while files_in(folder.path()).len() < 2 {
+            assert!(tokio::time::timeout(Duration::from_millis(1), stream.next()).await.is_err());
+        }
+        drop(stream);
+        let cleaned = async {
+            while !files_in(folder.path()).is_empty() || runtime.memory_pool.reserved() > 0 {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(30), cleaned).await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_input_larger_than_the_pool_streams_through() {
+    let (folder, runtime) = (tempfile::tempdir().unwrap(), runtime_with_pool(3 << 20));
+    let config = forced_config().with_sort_spill_reservation_bytes(100 << 10).with_batch_size(1000);
+    let (sessions, file) =
+        ([session_with_runtime(config, runtime.clone()), stock_session()], folder.path().join("x.parquet"));
+    sessions.iter().for_each(|session| register_sample(session, 150_000));
+    let outcome = copy(&sessions[0], SORTED, &file, "").await;
+    assert!(writer_metric(&outcome, "rows_written") == 150_000 && outcome.metric("spill_count") > 0);
+    assert_eq!(runtime.memory_pool.reserved(), 0);
+    let ours = inspect(&file).rows;
+    copy(&sessions[1], SORTED, &file, "").await;
+    assert!(ours == read(&file));
+}

@@ -1,0 +1,248 @@
+//! Seeded random windows over seeded random tables, against the [reference](super::reference).
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::*;
+use datafusion::arrow::compute::{SortOptions, cast, concat, sort_to_indices, take};
+use datafusion::arrow::datatypes::{DataType, TimeUnit, UInt64Type, i256};
+use datafusion_gpu_sort::GpuTable;
+use rand::prelude::*;
+
+use super::assert_on_device;
+use super::reference::{Frame, Function, Units, Window, array_of_integers};
+use crate::generate::{Generator, decode, flat_types, nested_types};
+use crate::harness::*;
+use crate::resident::table_with_decoys;
+
+const ID: usize = 0;
+const PARTITION: usize = 1;
+const ORDER: usize = 2;
+const RANGE: usize = 3;
+const ANY: usize = 4;
+const FLAT: usize = 5;
+const SUMMED: usize = 6;
+const AVERAGED: usize = 7;
+const FILTER: usize = 8;
+const TEXT: usize = 9;
+const INTEGER: usize = 10;
+
+/// The table's batches, and each column as one plain array.
+struct Table {
+    batches: Vec<RecordBatch>,
+    columns: Vec<ArrayRef>,
+}
+
+fn flat_type(random: &mut StdRng) -> DataType {
+    flat_types()[1..].choose(random).unwrap().clone()
+}
+
+/// Of the first `kinds` nested types, or flat.
+fn any_type(random: &mut StdRng, kinds: usize) -> DataType {
+    let nested = nested_types(|| flat_type(random))[..kinds].choose(random).unwrap().clone();
+    if random.random_bool(0.3) { nested } else { flat_type(random) }
+}
+
+/// Numbers near zero, or near an end of an integer type. Floats are whole quarters, so that their sums are exact.
+fn modest_numbers(random: &mut StdRng, data_type: &DataType, rows: usize, spread: i128, centre: i128) -> ArrayRef {
+    let values = (0..rows).map(|_| random.random_bool(0.9).then(|| centre + random.random_range(-spread..=spread)));
+    match data_type {
+        DataType::Float64 => Arc::new(values.map(|value| Some(value? as f64 / 4.0)).collect::<Float64Array>()),
+        _ => array_of_integers(&values.map(|value| value.map(i256::from_i128)).collect::<Vec<_>>(), data_type),
+    }
+}
+
+fn draw_table(random: &mut StdRng) -> Table {
+    use DataType::*;
+    let decimals = [Decimal32(5, 2), Decimal64(12, 2), Decimal128(15, 2), Decimal128(34, 3), Decimal256(50, 1)];
+    let of = |random: &mut StdRng, types: &[DataType]| [types, &decimals].concat().choose(random).unwrap().clone();
+    let range = of(random, &[Int8, UInt8, Int16, Int32, UInt32, Int64, UInt64, Float64]);
+    let range_centre =
+        if range.is_signed_integer() && random.random() { 1 << (8 * range.primitive_width().unwrap() - 1) } else { 0 };
+    let summed = of(random, &[Int64, UInt64, Float64, Duration(TimeUnit::Second)]);
+    let averaged = of(random, &[Float64, Duration(TimeUnit::Second)]);
+    let (partition, order, any) = (any_type(random, 4), any_type(random, 4), any_type(random, 12));
+    let types = [Int64, partition, order, range, any, flat_type(random), summed, averaged, Boolean, Utf8View, Int64];
+    let mut generators: Vec<_> = types.iter().map(|_| Generator::new(random)).collect();
+
+    let (mut batches, mut first) = (Vec::new(), 0);
+    let batch_rows = *[1, 3, 20, 60].choose(random).unwrap();
+    for _ in 0..random.random_range(1..8) {
+        let rows = random.random_range(1..=batch_rows);
+        let columns =
+            types.iter().zip(&mut generators).enumerate().map(|(column, (data_type, generator))| match column {
+                ID => Arc::new(Int64Array::from_iter_values((first..first + rows).map(|id| id as i64))) as ArrayRef,
+                RANGE => {
+                    modest_numbers(random, data_type, rows, if data_type.is_integer() { 20 } else { 900 }, range_centre)
+                }
+                _ if column == AVERAGED || (column == SUMMED && *data_type == Float64) => {
+                    modest_numbers(random, data_type, rows, 99_999, 0)
+                }
+                _ => generator.array(data_type, rows),
+            });
+        batches.push(batch(columns.collect()));
+        first += rows;
+    }
+    Table { columns: (0..types.len()).map(|column| whole_column(&batches, column)).collect(), batches }
+}
+
+fn whole_column(batches: &[RecordBatch], column: usize) -> ArrayRef {
+    let arrays: Vec<_> = batches.iter().map(|batch| decode(batch.column(column))).collect();
+    concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>()).unwrap()
+}
+
+fn draw_frame(random: &mut StdRng, units: Units) -> (Frame, String) {
+    let mut offset = || {
+        random
+            .random_bool(0.75)
+            .then(|| *[0, 0, 1, 2, 5, 17, 100].choose(random).unwrap() * if random.random() { 1 } else { -1 })
+    };
+    let (start, end) = match (offset(), offset()) {
+        (Some(start), Some(end)) if start > end => (Some(end), Some(start)),
+        ends => ends,
+    };
+    let text = |offset: Option<i64>, side| match offset {
+        None => format!("UNBOUNDED {side}"),
+        Some(0) => "CURRENT ROW".into(),
+        Some(offset) => format!("{} {}", offset.abs(), if offset < 0 { "PRECEDING" } else { "FOLLOWING" }),
+    };
+    (
+        Frame { units, start, end },
+        format!("{units:?} BETWEEN {} AND {}", text(start, "PRECEDING"), text(end, "FOLLOWING")),
+    )
+}
+
+/// A window, and its SQL.
+fn draw_window(random: &mut StdRng, table: &Table, function: Function) -> (Window, String) {
+    use Function::*;
+    let is_aggregate = matches!(function, Count | Sum | Avg | Min | Max);
+    let units = *[Units::Rows, Units::Groups, Units::Range].choose(random).unwrap();
+    let has_frame = is_aggregate || matches!(function, Nth(_));
+    let (frame, frame_text) = draw_frame(random, if has_frame { units } else { Units::Rows });
+    let is_range = has_frame && units == Units::Range;
+    let needs_total_order =
+        matches!(function, RowNumber | Ntile(_) | Lead(_) | Nth(_)) || (has_frame && units == Units::Rows);
+    let mut keys = if is_range {
+        vec![RANGE]
+    } else {
+        [&[ORDER][..], &[RANGE], &[FILTER, ORDER]].choose(random).unwrap().to_vec()
+    };
+    keys.extend((needs_total_order && !is_range).then_some(ID));
+    let keys: Vec<_> = keys.into_iter().map(|key| (key, SortOptions::new(random.random(), random.random()))).collect();
+    let partition_by = [&[][..], &[PARTITION], &[PARTITION], &[FILTER, PARTITION]].choose(random).unwrap().to_vec();
+
+    let is_distinct = matches!(function, Count | Sum) && random.random_bool(0.25);
+    let has_default = matches!(function, Lead(_)) && random.random_bool(0.4);
+    let value = match function {
+        // Peers may come in any order, so only their key is a value that they agree on.
+        Nth(_) if is_range => RANGE,
+        Lead(_) if has_default => *[TEXT, INTEGER].choose(random).unwrap(),
+        Sum if is_distinct => INTEGER,
+        Sum => SUMMED,
+        Avg => AVERAGED,
+        Min | Max => FLAT,
+        _ if is_distinct => FLAT,
+        _ => ANY,
+    };
+    let values = table.columns[value].clone();
+    let default = cast(&Int64Array::from(vec![7]), values.data_type()).ok().filter(|_| has_default);
+    let ignore_nulls = matches!(function, Lead(..=-1 | 1..) | Nth(_)) && random.random();
+    let has_filter = is_aggregate && !table.batches[0].column(value).data_type().is_nested() && random.random_bool(0.3);
+
+    let argument = format!("{}c{value}", if is_distinct { "DISTINCT " } else { "" });
+    let default_text = if has_default { ", 7" } else { "" };
+    let mut sql = match function {
+        RowNumber => "row_number()".into(),
+        Rank => "rank()".into(),
+        DenseRank => "dense_rank()".into(),
+        PercentRank => "percent_rank()".into(),
+        CumeDist => "cume_dist()".into(),
+        Ntile(buckets) => format!("ntile({buckets})"),
+        Lead(steps) if random.random() => format!("lead({argument}, {steps}{default_text})"),
+        Lead(steps) => format!("lag({argument}, {}{default_text})", -steps),
+        Nth(1) => format!("first_value({argument})"),
+        Nth(-1) => format!("last_value({argument})"),
+        Nth(n) => format!("nth_value({argument}, {n})"),
+        Count | Sum | Avg | Min | Max => format!("{function:?}({argument})"),
+    };
+    sql += if ignore_nulls { " IGNORE NULLS" } else { "" };
+    sql += &if has_filter { format!(" FILTER (WHERE c{FILTER})") } else { String::new() };
+    let list = |items: Vec<String>| items.join(", ");
+    let partition_text = list(partition_by.iter().map(|key| format!("c{key}")).collect());
+    sql += &format!(
+        " OVER ({}{partition_text} ORDER BY {} {})",
+        if partition_by.is_empty() { "" } else { "PARTITION BY " },
+        list(keys.iter().map(|(key, options)| format!("c{key} {options}")).collect()),
+        if has_frame { &frame_text } else { "ROWS UNBOUNDED PRECEDING" },
+    );
+    let window = Window {
+        partition_by: partition_by.iter().map(|&key| table.columns[key].clone()).collect(),
+        order_by: keys.iter().map(|&(key, options)| (table.columns[key].clone(), options)).collect(),
+        frame,
+        function,
+        default: default.unwrap_or_else(|| new_null_array(values.data_type(), 1)),
+        value: values,
+        ignore_nulls,
+        is_distinct,
+        filter: has_filter.then(|| table.columns[FILTER].as_boolean().clone()),
+    };
+    (window, sql)
+}
+
+fn draw_function(random: &mut StdRng) -> Function {
+    use Function::*;
+    let (steps, n) = (*[0, 1, -1, 2, -3, 40].choose(random).unwrap(), *[1, -1, 2, -2, 9].choose(random).unwrap());
+    let ranks = [RowNumber, Rank, DenseRank, PercentRank, CumeDist, Ntile(random.random_range(1..9))];
+    let others = [Lead(steps), Lead(steps), Nth(n), Nth(n), Count, Sum, Sum, Avg, Min, Max];
+    *[&ranks[..], &others].concat().choose(random).unwrap()
+}
+
+async fn check(seed: u64) {
+    let random = &mut StdRng::seed_from_u64(seed);
+    let table = draw_table(random);
+    let mut functions: Vec<_> = (0..random.random_range(1..4)).map(|_| draw_function(random)).collect();
+    let top = random.random_bool(0.25).then(|| random.random_range(1..4));
+    functions.extend(top.map(|_| *[Function::RowNumber, Function::Rank, Function::DenseRank].choose(random).unwrap()));
+    let (windows, texts): (Vec<_>, Vec<_>) = functions.into_iter().map(|it| draw_window(random, &table, it)).unzip();
+    let named: Vec<_> = texts.iter().enumerate().map(|(index, text)| format!("{text} AS w{index}")).collect();
+    let qualify = top.map_or(String::new(), |top| format!("WHERE w{} <= {top}", windows.len() - 1));
+    let sql = format!("SELECT * FROM (SELECT c{ID}, c{ANY}, {} FROM t) {qualify}", named.join(", "));
+
+    // One partition is returned in the order of the last window, and several in that of the input.
+    let (partitions, batch_size) = (*[1, 3].choose(random).unwrap(), *[7, 8192].choose(random).unwrap());
+    let session = session(forced_config().with_target_partitions(partitions).with_batch_size(batch_size));
+    let (schema, batches) = (table.batches[0].schema(), table.batches.chunks(table.batches.len().div_ceil(partitions)));
+    let (batches, mut sql): (Vec<_>, _) = (batches.map(<[_]>::to_vec).collect(), sql);
+    match seed % 4 {
+        0 => {
+            session.register_table("t", Arc::new(table_with_decoys(&schema, &batches))).unwrap();
+            sql = sql.replace("FROM t)", "FROM t WHERE keep)");
+        }
+        1 => drop(session.register_table("t", Arc::new(GpuTable::try_new(schema, batches).unwrap()))),
+        _ => register(&session, "t", batches),
+    }
+    let outcome = try_run(&session, &sql).await.unwrap_or_else(|error| panic!("seed {seed}: {sql}: {error}"));
+    println!("seed {seed}: {sql}\n{}", table.batches[0].schema());
+    assert_on_device(&outcome);
+
+    let by_id = sort_to_indices(&whole_column(&outcome.batches, 0), None, None).unwrap();
+    let actual =
+        (0..windows.len() + 2).map(|column| take(&whole_column(&outcome.batches, column), &by_id, None).unwrap());
+    let actual: Vec<_> = actual.collect();
+    let results = windows.iter().zip(&actual[2..]).map(|(window, actual)| window.evaluate(actual.data_type()));
+    let expected: Vec<_> = [ID, ANY].into_iter().map(|column| table.columns[column].clone()).chain(results).collect();
+    let is_kept = |&row: &u32| {
+        top.is_none_or(|top| expected[expected.len() - 1].as_primitive::<UInt64Type>().value(row as usize) <= top)
+    };
+    let kept = UInt32Array::from_iter_values((0..table.columns[ID].len() as u32).filter(is_kept));
+    for (column, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
+        let expected = take(expected, &kept, None).unwrap();
+        assert!(actual.to_data() == expected.to_data(), "column {column}: {actual:?} is not {expected:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_windows_equal_their_definition() {
+    for seed in 0..seed_count(250) {
+        check(seed).await;
+    }
+}
