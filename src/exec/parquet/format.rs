@@ -1,9 +1,10 @@
 //! What all files of one write have in common.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::datasource::file_format::write::get_writer_schema;
 use datafusion::datasource::physical_plan::FileSink;
@@ -15,7 +16,7 @@ use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::file::metadata::SortingColumn;
 use parquet::file::properties::{DEFAULT_MAX_ROW_GROUP_ROW_COUNT, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::SchemaDescriptor;
+use parquet::schema::types::{SchemaDescriptor, Type};
 
 pub struct Format {
     /// Without the partition columns, unless they are kept.
@@ -24,7 +25,6 @@ pub struct Format {
     pub leaves: SchemaDescriptor,
     pub properties: Arc<WriterProperties>,
     skip_arrow_metadata: bool,
-    factory: ArrowRowGroupWriterFactory,
 }
 
 /// One field of the files' schema.
@@ -55,8 +55,7 @@ impl Format {
 
         let sorting_columns = sorting_columns(order, &columns, &leaves);
         let properties = WriterPropertiesBuilder::try_from(&options)?.set_sorting_columns(sorting_columns).build();
-        let (_, factory) = open(&schema, &properties, skip_arrow_metadata)?;
-        Ok(Self { schema, columns, leaves, properties: Arc::new(properties), skip_arrow_metadata, factory })
+        Ok(Self { schema, columns, leaves, properties: Arc::new(properties), skip_arrow_metadata })
     }
 
     pub fn rows_per_group(&self) -> usize {
@@ -65,25 +64,24 @@ impl Format {
 
     /// It writes to a buffer, which the caller empties.
     pub fn file_writer(&self) -> Result<SerializedFileWriter<Vec<u8>>> {
-        Ok(open(&self.schema, &self.properties, self.skip_arrow_metadata)?.0)
+        let options = ArrowWriterOptions::new()
+            .with_properties(WriterProperties::clone(&self.properties))
+            .with_skip_arrow_metadata(self.skip_arrow_metadata);
+        Ok(ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&self.schema), options)?
+            .into_serialized_writer()?
+            .0)
     }
 
-    /// For each field, the writers of its leaves.
-    pub fn column_writers(&self) -> Result<Vec<Vec<ArrowColumnWriter>>> {
+    /// The writers of one field's leaves. Setting up their codecs is slow, so each column's task makes its own.
+    pub fn column_writers(&self, field: usize) -> Result<Vec<ArrowColumnWriter>> {
+        // The `parquet` crate makes writers only for all fields of a file, so this is a file of one.
+        let only_field = Arc::clone(&self.leaves.root_schema().get_fields()[field]);
+        let root = Type::group_type_builder(self.leaves.name()).with_fields(vec![only_field]).build()?;
+        let file = SerializedFileWriter::new(io::sink(), Arc::new(root), Arc::clone(&self.properties))?;
+        let schema = Arc::new(Schema::new([Arc::clone(&self.schema.fields()[field])]));
         // The row group's number matters only to encryption.
-        let mut writers = self.factory.create_column_writers(0)?.into_iter();
-        Ok(self.columns.iter().map(|column| writers.by_ref().take(column.leaves.len()).collect()).collect())
+        Ok(ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?)
     }
-}
-
-fn open(
-    schema: &SchemaRef,
-    properties: &WriterProperties,
-    skip_arrow_metadata: bool,
-) -> Result<(SerializedFileWriter<Vec<u8>>, ArrowRowGroupWriterFactory)> {
-    let options =
-        ArrowWriterOptions::new().with_properties(properties.clone()).with_skip_arrow_metadata(skip_arrow_metadata);
-    Ok(ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(schema), options)?.into_serialized_writer()?)
 }
 
 /// As the stock sink states them, but by Parquet's own numbers, which count leaves.

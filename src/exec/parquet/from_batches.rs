@@ -173,7 +173,7 @@ impl GrowingFile {
         while first < selection.len() {
             let (group, rows, bytes) = match self.group.take() {
                 Some(open) => open,
-                None => (output.open_group(&self.file, Vec::new())?, 0, 0),
+                None => (output.open_group(&self.file, Vec::new()), 0, 0),
             };
             let count = (selection.len() - first).min(most - rows);
             group.push(selection.piece(of, first, count));

@@ -50,8 +50,7 @@ pub async fn write(output: &mut Output, sorted: &DeviceRows<'_>, sizes: FileSize
             let rows = start..rows.end.min(start.saturating_add(format.rows_per_group()));
             let bytes = group_bytes(rows.len());
             let spawn = |encoder| device.spawn(encoder, rows.clone(), bytes / encoders.len());
-            let group =
-                output.open_group(&file, encoders.iter().map(|encoder| encoder.as_ref().map(spawn)).collect())?;
+            let group = output.open_group(&file, encoders.iter().map(|encoder| encoder.as_ref().map(spawn)).collect());
             if let Some(host_rows) = &mut host_rows {
                 host_rows.deal(output, &group, rows.len()).await?;
             }

@@ -4,16 +4,17 @@ use std::sync::{Arc, Weak};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
 use datafusion::arrow::compute::take;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float16Type, Float32Type, Float64Type};
+use datafusion::arrow::datatypes::{DataType, Float16Type, Float32Type, Float64Type};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, exec_err};
 use datafusion::physical_plan::metrics::Time;
-use futures::StreamExt;
 use futures::channel::mpsc;
+use futures::{Stream, StreamExt};
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, compute_leaves};
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 
 use super::backpressure::{Ticket, WriterMemory};
+use super::format::Format;
 use super::row_group::{Chunk, EncodedColumn};
 use crate::table::contains_type;
 
@@ -26,11 +27,9 @@ pub struct Piece {
 }
 
 pub struct HostColumn {
-    pub field: FieldRef,
-    /// Its index in a piece's batch.
-    pub input: usize,
-    /// By leaf.
-    pub writers: Vec<ArrowColumnWriter>,
+    pub format: Arc<Format>,
+    /// Its index among the file's fields.
+    pub field: usize,
     pub memory: Arc<WriterMemory>,
     pub elapsed_compute: Time,
     /// Dead once nobody wants the file any more.
@@ -44,20 +43,25 @@ impl HostColumn {
         (sender, SpawnedTask::spawn(self.encode(pieces)))
     }
 
-    async fn encode(mut self, mut pieces: mpsc::UnboundedReceiver<Arc<Piece>>) -> Result<EncodedColumn> {
+    async fn encode(self, mut pieces: mpsc::UnboundedReceiver<Arc<Piece>>) -> Result<EncodedColumn> {
         let (reservation, mut has_nan) = (self.memory.reservation(), false);
+        let mut writers = self.format.column_writers(self.field)?;
         while let Some(piece) = pieces.next().await {
             if self.is_wanted.strong_count() == 0 {
                 return exec_err!("the write was given up");
             }
-            has_nan |= self.write(&piece)?;
-            self.memory.record(&reservation, self.writers.iter().map(ArrowColumnWriter::memory_size).sum());
+            has_nan |= self.write(&mut writers, &piece)?;
+            self.memory.record(&reservation, writers.iter().map(ArrowColumnWriter::memory_size).sum());
             drop(piece);
-            // The queue may hold a whole row group, and other tasks need the thread too.
-            tokio::task::yield_now().await;
+            // The queue may hold a whole row group, and other tasks need the thread too. A column
+            // that has no more rows ends at once instead, so that the next one reuses its memory.
+            let (queued, _) = pieces.size_hint();
+            if queued > 0 {
+                tokio::task::yield_now().await;
+            }
         }
         let _timer = self.elapsed_compute.timer();
-        let mut chunks = self.writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()?;
+        let mut chunks = writers.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<_>, _>>()?;
         for chunk in &mut chunks {
             chunk.close_mut().column_index.take_if(|index| hides_values(index));
         }
@@ -66,10 +70,10 @@ impl HostColumn {
     }
 
     /// Returns whether the rows may hold a NaN.
-    fn write(&mut self, Piece { batch, rows, .. }: &Piece) -> Result<bool> {
-        let (_timer, whole) = (self.elapsed_compute.timer(), batch.column(self.input));
+    fn write(&self, writers: &mut [ArrowColumnWriter], Piece { batch, rows, .. }: &Piece) -> Result<bool> {
+        let (_timer, whole) = (self.elapsed_compute.timer(), batch.column(self.format.columns[self.field].input));
         let array = rows.as_ref().map_or_else(|| Ok(Arc::clone(whole)), |rows| take(whole, rows, None))?;
-        for (writer, leaf) in self.writers.iter_mut().zip(compute_leaves(&self.field, &array)?) {
+        for (writer, leaf) in writers.iter_mut().zip(compute_leaves(self.format.schema.field(self.field), &array)?) {
             writer.write(&leaf)?;
         }
         Ok(may_hold_nan(&array))

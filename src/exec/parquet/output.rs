@@ -145,22 +145,15 @@ impl Output {
     }
 
     /// `elsewhere` has, by field, the task of each column that the host does not encode. It may be empty.
-    pub fn open_group(
-        &self,
-        file: &OpenFile,
-        elsewhere: Vec<Option<SpawnedTask<Result<EncodedColumn>>>>,
-    ) -> Result<OpenGroup> {
-        let (mut elsewhere, mut host_columns, format) = (elsewhere.into_iter(), Vec::new(), &self.format);
-        let fields = format.schema.fields().iter().zip(&format.columns).zip(format.column_writers()?);
-        let columns = fields.map(|((field, column), writers)| {
+    pub fn open_group(&self, file: &OpenFile, elsewhere: Vec<Option<SpawnedTask<Result<EncodedColumn>>>>) -> OpenGroup {
+        let (mut elsewhere, mut host_columns) = (elsewhere.into_iter(), Vec::new());
+        let columns = (0..self.format.columns.len()).map(|field| {
             elsewhere.next().flatten().unwrap_or_else(|| {
-                let (memory, elapsed_compute) = (Arc::clone(&self.memory), self.metrics.elapsed_compute.clone());
                 let (sender, task) = HostColumn {
-                    field: Arc::clone(field),
-                    input: column.input,
-                    writers,
-                    memory,
-                    elapsed_compute,
+                    format: Arc::clone(&self.format),
+                    field,
+                    memory: Arc::clone(&self.memory),
+                    elapsed_compute: self.metrics.elapsed_compute.clone(),
                     is_wanted: Arc::downgrade(&self.is_wanted),
                 }
                 .spawn();
@@ -170,7 +163,7 @@ impl Output {
         });
         let (ticket, is_written) = oneshot::channel();
         let _ = file.0.unbounded_send(Message::Group(RowGroup { columns: columns.collect(), ticket }));
-        Ok(OpenGroup { host_columns, is_written })
+        OpenGroup { host_columns, is_written }
     }
 
     /// Waits until another group may be opened. The last one had about `bytes` before it was encoded.
