@@ -14,6 +14,9 @@ use super::tasks::blocking;
 use crate::device::{GpuClient, fleet};
 use crate::table::Threads;
 
+/// The CPU finishes so few rows in less than the fixed cost of a trip, so they are not even read to be weighed.
+const FEW_ROWS: usize = 1000;
+
 /// An [`Execution`] with a GPU. Dropping it stops the work that is still going on there.
 pub struct GpuExecution {
     execution: Arc<Execution>,
@@ -36,6 +39,9 @@ impl GpuExecution {
             && options.fallback
         {
             return Err(unavailable.into());
+        }
+        if options.min_rows.is_none() && input.has_at_most(FEW_ROWS) {
+            return Err(ExecError::Declined("the CPU is faster for so few rows".into()));
         }
         let cost = CostModel { options, workload, side_by_side: execution.side_by_side };
         if !read_until_it_pays(&cost, input, buffered).await? {

@@ -54,6 +54,22 @@ async fn a_small_input_stays_off_a_warm_device_unless_it_is_forced() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_tiny_table_is_declined_unread_unless_a_node_adds_rows() {
+    let session = session(warm_config());
+    for sql in [SQL, "SELECT * FROM t WHERE id >= 0 ORDER BY k DESC, s, id"] {
+        let outcome = run_beside_stock(&session, 500, sql).await;
+        assert_eq!((outcome.placement(), outcome.metric("input_rows")), ((0, 500), 0));
+    }
+    assert_eq!(run_beside_stock(&session, 1001, SQL).await.metric("input_rows"), 1001);
+    for sql in [
+        "SELECT id, unnest(range(200)) AS n FROM t ORDER BY n DESC, id",
+        "SELECT t.id, u.id AS n FROM t JOIN t AS u ON u.id < 200 ORDER BY n DESC, t.id",
+    ] {
+        assert_eq!(run_beside_stock(&session, 500, sql).await.placement(), (100_000, 0));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_stock_sorts_time_counts_as_the_nodes() {
     let outcome = run_beside_stock(&session(forced_config().set_str("gpu_sort.min_rows", "1000000")), ROWS, SQL).await;
     assert_eq!(outcome.placement(), (0, ROWS));

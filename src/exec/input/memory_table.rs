@@ -10,8 +10,9 @@ use datafusion::arrow::datatypes::Schema;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::source::{DataSource, DataSourceExec};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::execution_plan::CardinalityEffect::{Equal, LowerEqual};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::stream;
 
 use crate::exec::snapshot::{SnapshotSource, pick_columns};
@@ -26,6 +27,17 @@ pub fn batches_in_memory(plan: &Arc<dyn ExecutionPlan>, partition: usize) -> Opt
         Some(source) => source.batches(partition),
         None => table_of(plan)?.partitions().get(partition).map(Vec::as_slice),
     }
+}
+
+/// Whether the rows of `plan` come from an in-memory table of at most `most` rows, through nodes that add none.
+pub fn has_at_most(plan: &Arc<dyn ExecutionPlan>, most: usize) -> bool {
+    if let [child] = plan.children()[..] {
+        return matches!(plan.cardinality_effect(), Equal | LowerEqual) && has_at_most(child, most);
+    }
+    let left = (0..plan.output_partitioning().partition_count()).try_fold(most, |left, partition| {
+        batches_in_memory(plan, partition)?.iter().try_fold(left, |left, batch| left.checked_sub(batch.num_rows()))
+    });
+    left.is_some()
 }
 
 /// The batches that executing `plan` would yield. `None` unless it is a stock scan with no more to do than to pick columns.

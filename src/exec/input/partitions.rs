@@ -124,6 +124,11 @@ impl Input {
         batches_in_memory(&self.plan, self.partitions.start).is_some()
     }
 
+    /// Whether it is known, without reading, that there are no more than `rows`.
+    pub fn has_at_most(&self, rows: usize) -> bool {
+        memory_table::has_at_most(&self.plan, rows)
+    }
+
     /// The rows behind the groups so far, those that the filter dropped among them.
     pub fn rows_read(&self) -> usize {
         self.rows_read.value()
