@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead};
 
 use datafusion::sql::sqlparser::dialect::Dialect;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, Tokenizer, Whitespace};
 
 /// Past this size, text that ends within a string is looked at again only when it has doubled.
 /// A quote that is never closed would otherwise take quadratic time.
@@ -18,7 +18,7 @@ pub enum Step {
 
 pub struct Script<Lines> {
     lines: Lines,
-    ready: VecDeque<Step>,
+    ready: VecDeque<io::Result<Step>>,
     /// The text after the last semicolon.
     pending: String,
     scanned_bytes: usize,
@@ -35,24 +35,32 @@ impl<Lines: BufRead> Script<Lines> {
             let mut line = String::new();
             if self.lines.read_line(&mut line)? == 0 {
                 if self.cut_statements(dialect) {
-                    self.ready.push_back(Step::Sql(std::mem::take(&mut self.pending)));
+                    self.ready.push_back(Ok(Step::Sql(std::mem::take(&mut self.pending))));
                 }
                 break;
             }
             self.push_line(if self.pending.is_empty() { line.trim_start_matches('\u{feff}') } else { &line }, dialect);
         }
-        Ok(self.ready.pop_front())
+        self.ready.pop_front().transpose()
     }
 
     fn push_line(&mut self, line: &str, dialect: &dyn Dialect) {
         let may_scan = self.scanned_bytes < MAX_BYTES_TO_RESCAN || self.pending.len() >= 2 * self.scanned_bytes;
         if (line.starts_with('\\') || line.starts_with("#!")) && may_scan && !self.cut_statements(dialect) {
-            self.ready.extend(line.strip_prefix('\\').map(|command| Step::Command(command.into())));
+            self.refuse_hidden_lines(line);
+            self.ready.extend(line.strip_prefix('\\').map(|command| Ok(Step::Command(command.into()))));
             return;
         }
         self.pending.push_str(line);
         if line.trim_end().ends_with(';') && may_scan {
             self.cut_statements(dialect);
+        }
+    }
+
+    /// A comment or a command runs to the next line feed, and would swallow lines that end in a carriage return alone.
+    fn refuse_hidden_lines(&mut self, rest_of_line: &str) {
+        if rest_of_line.trim_end().contains('\r') {
+            self.ready.push_back(Err(io::Error::other("a line ends in CR alone; save the script with LF or CRLF")));
         }
     }
 
@@ -64,11 +72,12 @@ impl<Lines: BufRead> Script<Lines> {
         let (mut start, mut has_begun) = (0, false);
         for token in tokens {
             match token.token {
+                Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) => self.refuse_hidden_lines(&comment),
                 Token::Whitespace(_) => {}
                 Token::SemiColon => {
                     let end =
                         offsets.find(|(location, _)| *location == token.span.start).map_or(start, |(_, at)| at + 1);
-                    self.ready.extend(has_begun.then(|| Step::Sql(text[start..end].trim_start().into())));
+                    self.ready.extend(has_begun.then(|| Ok(Step::Sql(text[start..end].trim_start().into()))));
                     (start, has_begun) = (end, false);
                 }
                 _ => has_begun = true,
