@@ -87,6 +87,12 @@ struct BucketWindow {
     return {slot - __clz(back), slot + 1 + __clz(__brev(ahead))};
   }
 
+  DEVICE bool is_in_order(Segment short_bucket) const {
+    const u32 word = short_bucket.begin / 32, last_word = (short_bucket.end - 1) / 32;
+    const u64 from_begin = (u64(descents[last_word]) << 32 | descents[word]) >> short_bucket.begin % 32;
+    return from_begin << (64 - short_bucket.length()) == 0;
+  }
+
   DEVICE u32 rank_of(u32 slot, Key key, Segment bucket) const {
     u32 rank = 0;
     for (u32 other = bucket.begin; other < bucket.end; ++other)
@@ -122,8 +128,8 @@ DEVICE void list_long_bucket(const BucketArgs& args, const BucketWindow<Key>& wi
 }
 
 // Each key of a short bucket counts those that come before it, and goes to that place. Long buckets
-// are copied as they are, and listed for the segmented sort unless they are in order. So the copies of
-// a heavy key are done as soon as they have a bucket to themselves.
+// are copied as they are, and listed for the segmented sort. A bucket that is in order needs neither, so
+// the copies of a key are done as soon as they have a bucket to themselves.
 template <typename Key>
 DEVICE void finish_buckets(const BucketArgs& args) {
   BLOCK_SHARED(BucketWindow<Key>, window);
@@ -160,7 +166,8 @@ DEVICE void finish_buckets(const BucketArgs& args) {
     if (slot - SHORT_BUCKET >= BUCKET_TILE || index >= args.count) continue;
     const Segment bucket = window.bucket_of(slot);
     const bool is_short = bucket.length() <= SHORT_BUCKET;
-    const u32 place = is_short ? bucket.begin + window.rank_of(slot, keys[item], bucket) : slot;
+    const bool moves = is_short && !window.is_in_order(bucket);
+    const u32 place = moves ? bucket.begin + window.rank_of(slot, keys[item], bucket) : slot;
     args.out.store(origin + place, keys[item], values[item]);
     if (!is_short && window.descends_at(slot)) list_long_bucket(args, window, origin, slot);
   }

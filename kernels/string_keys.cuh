@@ -2,7 +2,7 @@
 // rows share. Such a round splits the run or finishes it, however long its strings are.
 #pragma once
 
-#include "primitives/values.cuh"
+#include "alphabet.cuh"
 #include "ties.cuh"
 
 struct StringRoundArgs {
@@ -14,6 +14,8 @@ struct StringRoundArgs {
   u32 helpers;      // Threads that share the comparison of two strings.
   u32 window;       // Bytes that this round sorts on.
   u32 descending;
+  u32 base;           // One more than the alphabet has bytes.
+  Alphabet alphabet;  // Has every byte of the strings.
 };
 
 // A run's common prefix is the shortest that two neighbours in it have.
@@ -42,20 +44,31 @@ KERNEL(find_run_prefixes, StringRoundArgs, MAP_THREADS) {
   });
 }
 
-// The key is the window after the run's prefix, padded with zeros, and then the bytes that remain,
-// capped at `window + 1`. That count tells "a" from "a\0", and the cap says that the string goes on.
+struct ByteDigits {
+  u16 of_byte[256];
+};
+
+// The key is the window after the run's prefix as a number in `base`, and then a bit that says whether the
+// string goes on. The alphabet's bytes are the digits from 1 up, and 0 pads, so "a" comes before "a\0".
 KERNEL(pack_strings, StringRoundArgs, MAP_THREADS) {
-  const u32 length_bits = args.out.key_bits - 8 * args.window;
+  static_assert(MAP_THREADS == 256, "each thread finds the digit of one byte");
+  BLOCK_SHARED(ByteDigits, digits);
+  digits.of_byte[threadIdx.x] = u16(1 + args.alphabet.count_below(threadIdx.x));
+  __syncthreads();
+
   const u64 flip = args.descending ? ~0ull >> (64 - args.out.key_bits) : 0;
-  for_each_item(args.tied.count, [&](u32 index) {
+  for_each_item_rolled(args.tied.count, [&](u32 index) {
     const u32 row = args.tied.row(index);
     const u32 run = args.tied.run(index);
     u32& known = args.known[args.tied.slot(index)];
     const u32 prefix = args.run_prefix ? args.run_prefix[run] : known;
     const Bytes string = Bytes::of(args.strings + row);
-    const u64 window = reverse_bytes(string.word_at(prefix)) >> (64 - 8 * args.window);
-    const u32 remaining = min(string.length - prefix, args.window + 1);
-    args.out.store(index, run, (window << length_bits | remaining) ^ flip, row);
-    known = prefix + args.window;
+    const u32 end = prefix + args.window;
+    u64 number = 0;
+    string.for_each_byte(prefix, min(end, string.length),
+                         [&](u32 byte) { number = number * args.base + digits.of_byte[byte]; });
+    for (u32 padding = string.length; padding < end; ++padding) number *= args.base;
+    args.out.store(index, run, (number << 1 | (string.length > end)) ^ flip, row);
+    known = end;
   });
 }

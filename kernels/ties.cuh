@@ -62,17 +62,30 @@ KERNEL(count_ties, SelectTiesArgs, SCAN_THREADS) {
   sum_tile(scan, args.count, args.tile_sums, [&](u32 slot) { return tie_tally(args, slot); });
 }
 
+struct SelectedTile {
+  TileScan scan;
+  u32 slots[SCAN_TILE];
+  u32 runs[SCAN_TILE];
+};
+
+// A thread scans consecutive slots. They go through shared memory, so that neighbours write neighbouring places.
 KERNEL(select_ties, SelectTiesArgs, SCAN_THREADS) {
-  BLOCK_SHARED(TileScan, scan);
+  BLOCK_SHARED(SelectedTile, tile);
   const u64 tile_offset = args.tile_sums[blockIdx.x];
-  if (tile_offset == args.tile_sums[blockIdx.x + 1]) return;
+  const u32 first = u32(tile_offset), selected = u32(args.tile_sums[blockIdx.x + 1]) - first;
+  if (selected == 0) return;
   scan_tile(
-      scan, args.count, tile_offset, [&](u32 slot) { return tie_tally(args, slot); },
+      tile.scan, args.count, tile_offset, [&](u32 slot) { return tie_tally(args, slot); },
       [&](u32 slot, u64 tally, u64 before) {
         if (tally == 0) return;
-        args.slots[u32(before)] = slot;
-        args.runs[u32(before)] = u32((before + tally) >> 32) - 1;
+        tile.slots[u32(before) - first] = slot;
+        tile.runs[u32(before) - first] = u32((before + tally) >> 32) - 1;
       });
+  __syncthreads();
+  for (u32 index = threadIdx.x; index < selected; index += SCAN_THREADS) {
+    args.slots[first + index] = tile.slots[index];
+    args.runs[first + index] = tile.runs[index];
+  }
 }
 
 struct SettleArgs {

@@ -64,8 +64,8 @@ constexpr u32 SAMPLES_PER_RANGE = 64;
 // The dispatcher, for keys of more than 32 bits. Up to here, a merge sort's few launches beat a
 // launch for every digit...
 constexpr u32 MERGE_SORT_MAX_KEYS = 65536;
-// ...and from here on, the hybrid sort saves more than its two waits for the host cost.
-constexpr u32 HYBRID_MIN_KEYS = 131072;
+// ...and from here on, the hybrid sort saves more on most keys than its two waits for the host cost on the others.
+constexpr u32 HYBRID_MIN_KEYS = 2097152;
 
 // Learning whether the keys are in order takes a wait for the host, which only a large sort can spare.
 constexpr u32 ORDER_CHECK_MIN_KEYS = 4194304;
@@ -76,6 +76,11 @@ constexpr u32 SELECT_BITS = 11;
 // Descriptors that one launch carries in its arguments, which may not exceed 4 KiB.
 constexpr u32 PACK_MAX_FIELDS = 16;
 constexpr u32 GATHER_MAX_COLUMNS = 32;
+
+// A bit for each byte value.
+constexpr u32 ALPHABET_WORDS = 8;
+// Finding the alphabet reads every byte. For strings of this length that costs about one round, and spares several.
+constexpr u32 ALPHABET_MAX_STRING_BYTES = 256;
 
 // Bytes that a thread compares before it checks whether another has found an earlier difference.
 constexpr u32 PREFIX_SPAN_BYTES = 128;

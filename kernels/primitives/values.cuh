@@ -73,6 +73,19 @@ struct Bytes {
     if (skipped + wanted > 8) word |= aligned[1] << (64 - 8 * skipped);
     return word & (~0ull >> (64 - 8 * wanted));
   }
+
+  // Visits the bytes of [from, to), which lie within the string, with one load for every eight.
+  template <typename Visit>
+  DEVICE void for_each_byte(u32 from, u32 to, Visit visit) const {
+#pragma unroll 1
+    for (; from < to; from += 8) {
+      const u64 word = word_at(from);
+#pragma unroll
+      for (u32 byte = 0; byte < 8; ++byte) {
+        if (from + byte < to) visit(u32(word >> 8 * byte) & 0xff);
+      }
+    }
+  }
 };
 
 // Where two strings first differ in [from, to), or `to`.

@@ -7,6 +7,7 @@ use arrow::array::*;
 use arrow::compute::{SortColumn, SortOptions, cast, concat_batches, lexsort_to_indices, take, take_record_batch};
 use arrow::datatypes::{DataType, Int16Type, Int32Type};
 use parking_lot::Mutex;
+use rand::prelude::*;
 
 use super::device_table::DeviceTable;
 use super::*;
@@ -84,6 +85,33 @@ fn one_table_is_ordered_in_many_ways_at_once() {
     });
     let undeclared = gather(stream(), &table, &batch, &[key(&batch, 3, SortOptions::new(true, true))]);
     assert!(undeclared.unwrap_err().to_string().contains("column 3 is not on the device in that form"));
+}
+
+/// Each string is a random start of an earlier one and a few more bytes, so ties end at every depth.
+#[test]
+fn strings_over_an_alphabet_of_any_size() {
+    let mut random = SmallRng::seed_from_u64(0);
+    for (letters, longest) in [(1, 200), (2, 13), (3, 256), (15, 40), (16, 40), (255, 30), (256, 30), (2, 257)] {
+        let alphabet = (0..=u8::MAX).choose_multiple(&mut random, letters);
+        let mut strings = vec![alphabet.iter().copied().cycle().take(longest).collect::<Vec<_>>()];
+        while strings.len() < ROWS {
+            let earlier = strings.choose(&mut random).unwrap();
+            let mut string = earlier[..random.random_range(0..=earlier.len())].to_vec();
+            let added = random.random_range(0..=longest - string.len());
+            string.extend((0..added).map(|_| *alphabet.choose(&mut random).unwrap()));
+            strings.push(string);
+        }
+        let columns: [(_, ArrayRef); 2] = [
+            ("text", Arc::new(BinaryArray::from_iter_values(strings))),
+            ("row", Arc::new(UInt32Array::from_iter_values(0..ROWS as u32))),
+        ];
+        let batch = RecordBatch::try_from_iter(columns).unwrap();
+        let keys = [false, true].map(|descending| key(&batch, 0, SortOptions::new(descending, false)));
+        let table = build(&workspace(), std::slice::from_ref(&batch), &keys);
+        for keys in keys.chunks(1) {
+            assert!(gather(stream(), &table, &batch, keys).unwrap() == sorted(&batch, keys), "{letters} {keys:?}");
+        }
+    }
 }
 
 fn workspace_on(gpu: &'static Gpu) -> Arc<Workspace> {

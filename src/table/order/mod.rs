@@ -3,6 +3,7 @@
 //! The keys are read as one long bit string a row, most significant key first. Each round sorts the
 //! rows that still tie by the next word of it, so keys that are not needed are never even read.
 
+mod alphabet;
 mod boundaries;
 mod fixed;
 mod rounds;

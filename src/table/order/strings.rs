@@ -1,7 +1,8 @@
 //! The launch plan of `kernels/string_keys.cuh`.
 
-use crate::algorithm::tuning::{MAP_THREADS, PREFIX_SPAN_BYTES, PREFIX_TARGET_THREADS};
-use crate::algorithm::{Continuation, Mark, Permutation, Round, TiedRows, Words, bit_width, map_blocks};
+use super::alphabet::Alphabet;
+use crate::algorithm::tuning::{ALPHABET_MAX_STRING_BYTES, MAP_THREADS, PREFIX_SPAN_BYTES, PREFIX_TARGET_THREADS};
+use crate::algorithm::{Continuation, Mark, Permutation, Round, TiedRows, Words, map_blocks};
 use crate::device::{DevicePtr, DeviceResult, Kernel, Stream};
 
 /// A column of strings of any length. Its nulls are empty, and were set apart by an earlier step.
@@ -23,6 +24,8 @@ struct StringRoundArgs {
     helpers: u32,
     window: u32,
     descending: u32,
+    base: u32,
+    alphabet: Alphabet,
 }
 
 const FIND_RUN_PREFIXES: Kernel<StringRoundArgs> = Kernel::new(c"find_run_prefixes", MAP_THREADS);
@@ -39,47 +42,30 @@ fn seeks_prefixes(rows: usize, runs: usize, rows_before: usize) -> bool {
     rows / runs >= LONG_RUN_ROWS || rows_before - rows < rows_before.div_ceil(8)
 }
 
-/// The bytes that one round sorts on. The count of remaining bytes follows them in the word.
-#[derive(Clone, Copy)]
-struct Window(u32);
-
-impl Window {
-    fn widest_in(bits: u32) -> Self {
-        (2..8).rev().map(Self).find(|window| window.key_bits() <= bits).unwrap_or(Self(1))
+/// The search reads every byte of every row, so it pays only if the strings are short and many of them tie.
+fn alphabet_for(stream: &Stream, key: StringKey, tied_rows: usize) -> DeviceResult<Alphabet> {
+    if key.longest > ALPHABET_MAX_STRING_BYTES || tied_rows < key.rows / 4 {
+        return Ok(Alphabet::ALL_BYTES);
     }
-
-    /// The count at which a string goes on past the window.
-    fn overflow(self) -> u32 {
-        self.0 + 1
-    }
-
-    fn count_bits(self) -> u32 {
-        bit_width(self.overflow().into())
-    }
-
-    fn key_bits(self) -> u32 {
-        8 * self.0 + self.count_bits()
-    }
-
-    fn continuation(self, descending: bool) -> Continuation {
-        let mask = (1 << self.count_bits()) - 1;
-        Continuation::SameKeyWhere { mask, bits: self.overflow() ^ if descending { mask } else { 0 } }
-    }
+    // SAFETY: the key has a string for each row, and its column lives until the last round.
+    unsafe { Alphabet::of(stream, key.strings, key.rows) }
 }
 
 /// Sorts the rows of `first` by `key`, in as many rounds as it takes.
 pub fn refine(stream: &Stream, permutation: &mut Permutation, first: Round, key: StringKey) -> DeviceResult<()> {
     let known = stream.filled::<u32>(key.rows, 0)?;
+    let alphabet = alphabet_for(stream, key, first.rows)?;
+    let goes_on = Continuation::SameKeyWhere { mask: 1, bits: (!key.descending).into() };
     let mut rows_before = first.rows;
     let mut next = Some(first);
     while let Some(round) = next {
-        let (rows, window) = (round.rows, Window::widest_in(round.key_bits()));
+        let (rows, window) = (round.rows, alphabet.window(round.key_bits(), key.longest));
         let helpers = (PREFIX_TARGET_THREADS / rows).min(key.longest / PREFIX_SPAN_BYTES).max(1);
         let run_prefix = seeks_prefixes(rows, round.runs, rows_before)
             .then(|| stream.filled::<u32>(round.runs, u8::MAX))
             .transpose()?;
         rows_before = rows;
-        permutation.refine(round, window.key_bits(), window.continuation(key.descending), |tied, out| {
+        permutation.refine(round, window.key_bits, goes_on, |tied, out| {
             let args = StringRoundArgs {
                 tied,
                 out,
@@ -87,8 +73,10 @@ pub fn refine(stream: &Stream, permutation: &mut Permutation, first: Round, key:
                 run_prefix: (&run_prefix).into(),
                 known: known.ptr(),
                 helpers: helpers as u32,
-                window: window.0,
+                window: window.bytes,
                 descending: key.descending.into(),
+                base: alphabet.base(),
+                alphabet,
             };
             if run_prefix.is_some() {
                 // SAFETY: as below.
