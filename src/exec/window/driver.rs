@@ -69,8 +69,8 @@ fn is_aggregate(plan: &WindowPlan) -> bool {
 /// A result that waits on the device.
 struct Computed {
     gpu: GpuExecution,
-    /// `None` if there was no input.
-    download: Option<Download>,
+    /// One for each output, or none if there was no input.
+    downloads: Vec<Download>,
     first_chunk: Option<Chunk>,
     in_flight: usize,
 }
@@ -120,7 +120,7 @@ async fn compute_over(
     buffered: &mut BufferedInput,
     outputs: usize,
 ) -> ExecResult<Computed> {
-    let Some(rows) = rows else { return Ok(Computed { gpu, download: None, first_chunk: None, in_flight: 0 }) };
+    let Some(rows) = rows else { return Ok(Computed { gpu, downloads: Vec::new(), first_chunk: None, in_flight: 0 }) };
     let (of_thread, options) = (Arc::clone(plan), OutputOptions { min_chunks: outputs, ..gpu.output_options() });
     let (computing, client) = (gpu.metrics.sort_time.timer(), Arc::clone(&gpu.client));
     let gather = gpu.threads.run(move || {
@@ -136,9 +136,17 @@ async fn compute_over(
     // Projections that ran on a thread for each partition stay parallel, if a merge has left only one.
     let of_threads = Arc::clone(plan);
     let finish: BatchMap = Arc::new(move |batch| of_threads.finish(batch).map_err(caller_error));
-    let mut download = Download::new(gather, gpu.threads.clone(), ends_in_merge(plan).then_some(finish));
-    let first_chunk = download.next(1).await?;
-    Ok(Computed { gpu, download: Some(download), first_chunk, in_flight })
+    let mut downloads =
+        Download::in_shares(gather, gpu.threads.clone(), ends_in_merge(plan).then_some(finish), outputs);
+    // A chunk of host columns takes milliseconds, for which the other outputs need not wait.
+    downloads.iter_mut().for_each(|download| download.start(1));
+    match downloads[0].next(1).await {
+        Ok(first_chunk) => Ok(Computed { gpu, downloads, first_chunk, in_flight }),
+        Err(error) => {
+            future::join_all(downloads.into_iter().map(Download::close)).await;
+            Err(error.into())
+        }
+    }
 }
 
 /// Whether the stock nodes evaluate their last expressions in several partitions, and then merge those.
@@ -168,8 +176,8 @@ impl Source for Capped<'_> {
 
 impl Computed {
     fn into_streams(self, plan: Arc<WindowPlan>, mut buffered: BufferedInput, outputs: usize) -> Vec<Batches> {
-        let Self { gpu, download, mut first_chunk, in_flight } = self;
-        let Some(download) = download else { return (0..outputs).map(|_| batches_of(Vec::new())).collect() };
+        let Self { gpu, downloads, mut first_chunk, in_flight } = self;
+        let Some(download) = downloads.first() else { return (0..outputs).map(|_| batches_of(Vec::new())).collect() };
         // Freeing takes a while. Under a bounded pool, the consumer may need that memory for its first batch.
         let freeing = match download.gather().table().keeps_input() {
             true => Some(buffered.release_batches()),
@@ -180,7 +188,7 @@ impl Computed {
             }
         };
         let shared = Arc::new((gpu, buffered, freeing));
-        let streams = download.split(outputs).into_iter().map(|download| {
+        let streams = downloads.into_iter().map(|download| {
             let state = (download, first_chunk.take(), Arc::clone(&shared));
             let chunks = stream::try_unfold(state, move |(mut download, fetched, shared)| async move {
                 let (gpu, ..) = shared.as_ref();

@@ -1,7 +1,6 @@
 //! Fetches the chunks of a [`Gather`] on several threads, ahead of the consumer and in order.
 
 use std::collections::VecDeque;
-use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,16 +27,16 @@ impl Download {
         Self { unstarted: 0..gather.chunk_count(), gather: Arc::new(gather), threads, map, started: VecDeque::new() }
     }
 
-    /// Downloads of consecutive shares of the chunks that have not been started.
-    pub fn split(self, count: usize) -> Vec<Self> {
-        let Self { gather, threads, map, unstarted, mut started } = self;
-        let bound = |share: usize| unstarted.start + unstarted.len() * share / count;
+    /// Downloads of consecutive shares of the chunks. The first share has a chunk, if there is any.
+    pub fn in_shares(gather: Gather, threads: Threads, map: Option<BatchMap>, count: usize) -> Vec<Self> {
+        let Self { gather, threads, map, unstarted, .. } = Self::new(gather, threads, map);
+        let bound = |share: usize| (unstarted.len() * share).div_ceil(count);
         let shares = (0..count).map(|share| Self {
             gather: Arc::clone(&gather),
             threads: threads.clone(),
             map: map.clone(),
             unstarted: bound(share)..bound(share + 1),
-            started: mem::take(&mut started),
+            started: VecDeque::new(),
         });
         shares.collect()
     }
@@ -48,6 +47,13 @@ impl Download {
 
     /// The next chunk. Up to `in_flight` chunks are in host memory at a time, that one among them.
     pub async fn next(&mut self, in_flight: usize) -> TableResult<Option<Chunk>> {
+        self.start(in_flight);
+        let Some(first) = self.started.pop_front() else { return Ok(None) };
+        first.await.map(Some)
+    }
+
+    /// Begins to fetch the next `in_flight` chunks.
+    pub fn start(&mut self, in_flight: usize) {
         while self.started.len() < in_flight.max(1)
             && let Some(index) = self.unstarted.next()
         {
@@ -60,8 +66,6 @@ impl Download {
                 Ok(chunk)
             }));
         }
-        let Some(first) = self.started.pop_front() else { return Ok(None) };
-        first.await.map(Some)
     }
 
     /// Returns once no thread holds device memory.
