@@ -51,8 +51,7 @@ impl Snapshot {
             }
             Ok::<_, DataFusionError>((batches, totals))
         };
-        let is_small = partitions.iter().map(|batches| batches.len()).sum::<usize>() <= BATCHES_PER_TASK;
-        let done = if is_small { tasks.into_iter().map(work).collect() } else { in_parallel(tasks, work) }?;
+        let done = for_each_task(tasks, partitions.iter().map(|batches| batches.len()).sum(), work)?;
 
         let (mut batches, mut totals) = (Vec::new(), vec![ColumnTotals::default(); columns.len()]);
         for (more_batches, more) in done {
@@ -98,8 +97,15 @@ impl Snapshot {
             ours.num_rows() == theirs.num_rows()
                 && iter::zip(ours.columns(), theirs.columns()).all(|(a, b)| Arc::ptr_eq(a, b))
         };
-        self.partitions.iter().map(Range::len).eq(partitions.iter().map(|batches| batches.len()))
-            && self.batches.iter().zip(partitions.iter().copied().flatten()).all(is_same)
+        if !self.partitions.iter().map(Range::len).eq(partitions.iter().map(|batches| batches.len())) {
+            return false;
+        }
+        // Each batch misses the cache, which on one thread would be most of a query's planning.
+        let tasks = iter::zip(self.partitions.iter(), partitions).flat_map(|(ours, theirs)| {
+            iter::zip(self.batches[ours.clone()].chunks(BATCHES_PER_TASK), theirs.chunks(BATCHES_PER_TASK))
+        });
+        let compare = |(ours, theirs)| iter::zip(ours, theirs).all(is_same).then_some(()).ok_or(());
+        for_each_task(tasks.collect(), self.batches.len(), compare).is_ok()
     }
 
     /// For all batches, they are those of DataFusion's own scan.
@@ -127,6 +133,15 @@ pub async fn read_partitions<T>(table: &MemTable, read: impl FnOnce(&[&[RecordBa
         locked.push(partition.read().await);
     }
     read(&locked.iter().map(|batches| batches.as_slice()).collect::<Vec<_>>())
+}
+
+/// Runs tasks over so many `batches` in all, on several threads if those are many.
+fn for_each_task<T: Send, U: Send, E: Send>(
+    tasks: Vec<T>,
+    batches: usize,
+    work: impl Fn(T) -> Result<U, E> + Sync + Send,
+) -> Result<Vec<U>, E> {
+    if batches <= BATCHES_PER_TASK { tasks.into_iter().map(work).collect() } else { in_parallel(tasks, work) }
 }
 
 /// The sum before each length, and then that of all.
