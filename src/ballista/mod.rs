@@ -15,7 +15,9 @@
 mod codec;
 mod connections;
 mod engine;
+mod flight;
 mod ranges;
+mod stored;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -71,12 +73,15 @@ pub fn configure_scheduler(config: &mut SchedulerConfig) {
     }));
 }
 
-/// Makes an executor sort on its GPUs, if it has any. An execution engine and a codec that `config` has stay in use.
+/// Makes an executor sort on its GPUs, if it has any. An execution engine, a codec and a Flight service that `config` has
+/// stay in use.
 ///
 /// From then on [`DeviceChoice::Auto`] means, in this process, the visible GPU that has the most memory free.
 pub fn configure_executor(config: &mut ExecutorProcessConfig) {
     add_options(&mut config.override_config_producer);
     add_codec(&mut config.override_physical_codec);
+    let flight = flight::provider(config);
+    config.override_arrow_flight_service.get_or_insert(flight);
     fleet::spread(DeviceChoice::Auto, Gpu::all_visible);
     let inner = config.override_execution_engine.take().unwrap_or_else(|| {
         Arc::new(match config.client_ttl {

@@ -35,7 +35,9 @@ impl Bench {
         let (folder, stock) = (tempfile::tempdir().unwrap(), stock_session());
         let program = |path: &str, name: &str| {
             let mut command = Command::new(path);
-            command.env("RUST_LOG", "info").stdout(fs::File::create(folder.path().join(name)).unwrap());
+            command
+                .env("RUST_LOG", "info,datafusion_gpu_sort::ballista=debug")
+                .stdout(fs::File::create(folder.path().join(name)).unwrap());
             command
         };
         let mut scheduler = program(env!("CARGO_BIN_EXE_datafusion-gpu-scheduler"), "scheduler.log");

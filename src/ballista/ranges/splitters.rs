@@ -1,5 +1,7 @@
 //! The keys at which ranges end.
 
+use std::array;
+
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt64Type;
 
@@ -17,9 +19,16 @@ pub struct Splitters {
 /// A key, and where its rows start and end among all. The unit is a range.
 #[derive(Debug)]
 struct Splitter {
+    head: u128,
     key: Vec<u8>,
     start: f64,
     end: f64,
+}
+
+/// A key's first bytes as a number of the same order. It settles most comparisons without a call of `memcmp`.
+fn head_of(key: &[u8]) -> u128 {
+    let padded = || array::from_fn(|index| key.get(index).copied().unwrap_or(0));
+    u128::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded))
 }
 
 impl Splitters {
@@ -40,14 +49,17 @@ impl Splitters {
             let start = place(rows);
             rows += equal.iter().map(|sample| sample.1).sum::<u64>();
             let end = place(rows);
-            splitters.extend((end.floor() > start.floor()).then(|| Splitter { key: equal[0].0.to_vec(), start, end }));
+            let (key, ends_range) = (equal[0].0, end.floor() > start.floor());
+            splitters.extend(ends_range.then(|| Splitter { head: head_of(key), key: key.to_vec(), start, end }));
         }
         Self { splitters, ranges }
     }
 
     /// A greater key never gets an earlier range. `row` is any number that differs from row to row.
     pub fn range_of(&self, key: &[u8], row: u64) -> usize {
-        let place = match self.splitters.binary_search_by(|splitter| splitter.key[..].cmp(key)) {
+        let head = head_of(key);
+        let compare = |splitter: &Splitter| splitter.head.cmp(&head).then_with(|| splitter.key[..].cmp(key));
+        let place = match self.splitters.binary_search_by(compare) {
             Err(0) => 0.0,
             Err(next) => self.splitters[next - 1].end,
             Ok(equal) => {
@@ -61,7 +73,7 @@ impl Splitters {
 
     /// The same in every process that has these splitters. It is their FNV-1a hash.
     pub fn fingerprint(&self) -> u64 {
-        let bytes = self.splitters.iter().flat_map(|Splitter { key, start, end }| {
+        let bytes = self.splitters.iter().flat_map(|Splitter { key, start, end, .. }| {
             key.iter().copied().chain(start.to_le_bytes()).chain(end.to_le_bytes())
         });
         lot_of(bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)))

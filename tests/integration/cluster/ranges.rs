@@ -148,4 +148,5 @@ async fn a_stock_client_gets_ranges_too() {
         batches.iter().flat_map(|batch| datafusion::common::cast::as_int64_array(batch.column(0)).unwrap().values());
     assert!(numbers.copied().eq(0..rows));
     assert!(bench.last_tasks().iter().all(|task| task.rows < rows as usize));
+    assert_eq!(["first.log", "second.log"].map(|name| bench.log(name)).concat().matches("as it is stored").count(), 4);
 }
