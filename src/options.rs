@@ -30,7 +30,7 @@ pub struct GpuSortOptions {
     /// sink writes it above a GPU sort. Default: true.
     pub parquet_writer: bool,
     /// Whether the device may compress the Parquet pages that it encodes. If not, the codec's own library does, on the
-    /// host. Default: false.
+    /// host. Default: true.
     pub compress_pages: bool,
     /// Whether a Ballista scheduler plans a large `ORDER BY` as a sort for each range of keys. If not, one task merges
     /// all rows. Default: true.
@@ -57,7 +57,7 @@ impl Default for GpuSortOptions {
             windows: true,
             ranges: true,
             parquet_writer: true,
-            compress_pages: false,
+            compress_pages: true,
             device: DeviceChoice::Auto,
             min_rows: None,
             fallback: true,

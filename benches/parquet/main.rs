@@ -44,8 +44,8 @@ const JOBS: [Job; 4] = [
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Side {
     Gpu,
-    /// The plugin with `gpu_sort.compress_pages`
-    Compress,
+    /// The plugin without `gpu_sort.compress_pages`
+    Cores,
     Stock,
     /// Stock, with queues that are long enough for several row groups
     Tuned,
@@ -58,7 +58,7 @@ struct Args {
     scale: f64,
     #[arg(long, value_delimiter = ',', default_value = "p1,p2,p3,p4")]
     jobs: Vec<String>,
-    #[arg(long, value_delimiter = ',', default_value = "gpu,compress,stock,tuned")]
+    #[arg(long, value_delimiter = ',', default_value = "gpu,cores,stock,tuned")]
     sides: Vec<Side>,
     /// Timed runs of each job on each side; the median counts
     #[arg(long, default_value = "3")]
@@ -136,10 +136,10 @@ async fn session(side: Side, input: &Path) -> Result<SessionContext> {
         stock.sql("SET datafusion.execution.parquet.maximum_parallel_row_group_writers = 16").await?;
         stock.sql("SET datafusion.execution.parquet.maximum_buffered_record_batches_per_stream = 128").await?;
     }
-    if side == Side::Compress {
-        gpu.sql("SET gpu_sort.compress_pages = true").await?;
+    if side == Side::Cores {
+        gpu.sql("SET gpu_sort.compress_pages = false").await?;
     }
-    Ok(if matches!(side, Side::Gpu | Side::Compress) { gpu } else { stock })
+    Ok(if matches!(side, Side::Gpu | Side::Cores) { gpu } else { stock })
 }
 
 /// The last run's files stay in `output`.

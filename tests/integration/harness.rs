@@ -32,7 +32,6 @@ pub fn forced_config() -> SessionConfig {
         .set_str("gpu_sort.device", &device())
         .set_str("gpu_sort.min_rows", "0")
         .set_str("gpu_sort.fallback", "false")
-        .set_str("gpu_sort.compress_pages", "true")
 }
 
 /// The device is warm, and the cost model decides.

@@ -33,7 +33,9 @@ struct Bench {
 impl Bench {
     fn new(partitions: &'static str, fallback: bool) -> Self {
         let (faulty, gpu, device) = Faulty::over(gpu(), 1 << 30, false);
-        let options = GpuSortOptions { device, min_rows: Some(0), fallback, ..Default::default() };
+        // Compression would multiply the calls that each test fails in turn, so it has a test of its own.
+        let options =
+            GpuSortOptions { device, min_rows: Some(0), fallback, compress_pages: false, ..Default::default() };
         let config = SessionConfig::new().with_option_extension(options).with_target_partitions(1).with_batch_size(30);
         let runtime = RuntimeEnvBuilder::new().with_memory_limit(1 << 30, 1.0).build_arc().unwrap();
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
