@@ -18,6 +18,7 @@ from peers import BENCHES, median_ms, read_export, read_tsv
 
 # As PyArrow's Parquet reader cuts a table.
 CHUNK_ROWS = 131_072
+PEERS = ["pyarrow", "polars", "duckdb"]
 
 
 class Sort:
@@ -36,7 +37,7 @@ class Sort:
         orders = ["descending" if descends else "ascending" for descends in self.descending]
         return self.table.sort_by(list(zip(self.by, orders)))
 
-    def sides(self, with_peers: bool) -> dict[str, Callable[[], object]]:
+    def sides(self, chosen: list[str]) -> dict[str, Callable[[], object]]:
         in_polars = polars.DataFrame(self.table).rechunk()
         in_pandas = self.table.combine_chunks().to_pandas(types_mapper=pandas.ArrowDtype)
         ours = {
@@ -44,14 +45,14 @@ class Sort:
             "from polars": lambda: self.ours(in_polars),
             "from pandas": lambda: self.ours(in_pandas),
         }
-        peers = {
+        peers: dict[str, Callable[[], object]] = {
             "pyarrow": self.in_pyarrow,
             "polars": lambda: in_polars.sort(self.by, descending=self.descending).to_arrow(
                 compat_level=polars.CompatLevel.newest()
             ),
             "duckdb": lambda: duckdb.from_arrow(self.table).order(", ".join(self.keys)).to_arrow_table(),
         }
-        return {**ours, **peers} if with_peers else {**ours}
+        return {**ours, **{name: peers[name] for name in chosen}}
 
     def check(self) -> None:
         """Both sorts are stable, so there is one right result."""
@@ -70,17 +71,17 @@ def read_lineitem(folder: Path) -> Any:
     return pyarrow.Table.from_batches(table.cast(pyarrow.schema(fields)).combine_chunks().to_batches(CHUNK_ROWS))
 
 
-def compare(sorts: list[Sort], repeats: int, with_peers: bool, from_rust: dict[str, float]) -> None:
+def compare(sorts: list[Sort], repeats: int, peers: list[str], from_rust: dict[str, float]) -> None:
     ratios: dict[str, list[float]] = {}
     for sort in sorts:
         sort.check()
-        times = {side: median_ms(run, repeats) for side, run in sort.sides(with_peers).items()}
+        times = {side: median_ms(run, repeats) for side, run in sort.sides(peers).items()}
         print(sort.name, "  ".join(f"{side} {ms:.0f}" for side, ms in times.items()), flush=True)
         of_sort = {
             "a frame / PyArrow's table (target 1.5)": max(times["from polars"], times["from pandas"]) / times["gpu"]
         }
-        if with_peers:
-            fastest = min(times["pyarrow"], times["polars"], times["duckdb"])
+        if peers:
+            fastest = min(times[peer] for peer in peers)
             of_sort["the fastest peer / ours (target 5, and 2 on each)"] = fastest / times["gpu"]
         if sort.name in from_rust:
             of_sort["ours / from Rust (target 1.2)"] = times["gpu"] / from_rust[sort.name]
@@ -104,7 +105,7 @@ def main() -> None:
     parser.add_argument("--report", type=Path, help="the JSON of the same run, for the times from Rust")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each side, after one that warms it up")
     parser.add_argument("--queries", nargs="+", help="run only these, such as s01 s06")
-    parser.add_argument("--skip-peers", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="time only these, or none")
     parser.add_argument("--rows", type=int, nargs="+", help="instead, compare with PyArrow on so many rows")
     args = parser.parse_args()
     print(gpu.gpu_info())
@@ -116,7 +117,7 @@ def main() -> None:
         return print("target: no more than +1 ms")
     results = json.loads(args.report.read_text())["results"] if args.report else []
     from_rust = {result["name"]: result["gpu_collected_ms"] for result in results}
-    compare([Sort(workload, lineitem) for workload in workloads], args.repeats, not args.skip_peers, from_rust)
+    compare([Sort(workload, lineitem) for workload in workloads], args.repeats, args.peers, from_rust)
 
 
 if __name__ == "__main__":

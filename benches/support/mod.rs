@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each program uses a part")]
 
+pub mod args;
 pub mod resident;
 pub mod table;
 pub mod verify;

@@ -9,14 +9,13 @@ mod shapes;
 mod support;
 
 use std::error::Error;
-use std::num::NonZero;
-use std::path::PathBuf;
 
 use clap::Parser;
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 use serde_json::{Value, json};
 
 use self::link::Link;
+use self::support::args::QueryArgs;
 use self::support::table::{Table, used_bytes};
 use self::support::verify::is_sorted_permutation;
 use self::support::workload::Workload;
@@ -24,21 +23,8 @@ use self::support::{Batches, Sessions, median_run, run, summarize, warm_median_r
 
 #[derive(Parser)]
 struct Args {
-    /// TPC-H scale factor: about 6 million rows and 1.5 GB of memory a unit
-    #[arg(long, default_value_t = 1.0)]
-    scale: f64,
-    /// Run only these queries, such as s01,s06,uuid
-    #[arg(long, value_delimiter = ',')]
-    queries: Vec<String>,
-    /// Timed runs of each side, after one that warms it up; the median counts
-    #[arg(long, default_value = "3")]
-    repeats: NonZero<usize>,
-    /// Do not run stock DataFusion
-    #[arg(long)]
-    skip_stock: bool,
-    /// Keep the table on the GPU, and also time two pages of it
-    #[arg(long)]
-    resident: bool,
+    #[command(flatten)]
+    common: QueryArgs,
     /// Put the table's rows in random order first
     #[arg(long)]
     shuffle: bool,
@@ -50,33 +36,24 @@ struct Args {
     cold: bool,
     #[arg(long, hide = true)]
     cold_child: bool,
-    /// Write the table to this folder, for `benches/peers.py`
-    #[arg(long)]
-    export: Option<PathBuf>,
-    /// Write the results to this file
-    #[arg(long)]
-    json: Option<PathBuf>,
-    /// Passed by `cargo bench`
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
 struct Bench {
-    args: Args,
+    args: QueryArgs,
     link: Link,
 }
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let args = Args::parse();
-    if args.cold_child {
+    let Args { common: args, shuffle, shapes: all_shapes, cold, cold_child } = Args::parse();
+    if cold_child {
         return cold::measure(args.scale).await;
     }
-    if args.cold {
+    if cold {
         cold::in_child(args.scale)?;
     }
     let is_named = |name: &str| args.queries.iter().any(|named| named == name);
-    let shapes: Vec<_> = shapes::NAMES.into_iter().filter(|name| args.shapes || is_named(name)).collect();
+    let shapes: Vec<_> = shapes::NAMES.into_iter().filter(|name| all_shapes || is_named(name)).collect();
     let named = args.queries.iter().filter(|name| !shapes.contains(&name.as_str())).map(|name| Workload::named(name));
     let workloads = if args.queries.is_empty() { Workload::all() } else { named.collect::<Result<_, _>>()? };
 
@@ -85,7 +62,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let (device, link) = (context.name()?, Link::measure(&context)?);
     println!("{device}: {:.1} GB/s up, {:.1} GB/s down", link.upload / 1e9, link.download / 1e9);
     let lineitem = Table::lineitem(args.scale);
-    let lineitem = if args.shuffle { lineitem.shuffled()? } else { lineitem };
+    let lineitem = if shuffle { lineitem.shuffled()? } else { lineitem };
     println!("{} rows in {} partitions; times in ms", lineitem.rows(), lineitem.partitions.len());
     let bench = Bench { args, link };
 
@@ -116,7 +93,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
             "scale": bench.args.scale,
             "repeats": bench.args.repeats,
             "resident": bench.args.resident,
-            "shuffled": bench.args.shuffle,
+            "shuffled": shuffle,
             "upload_gb_s": bench.link.upload / 1e9,
             "download_gb_s": bench.link.download / 1e9,
             "results": results,
@@ -128,8 +105,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
 impl Bench {
     async fn measure(&self, table: &Table, workload: &Workload) -> Result<Value, Box<dyn Error>> {
-        let (Sessions { stock, gpu }, sql) =
-            (&if self.args.resident { Sessions::resident(table) } else { Sessions::new(table) }?, workload.sql());
+        let (Sessions { stock, gpu }, sql) = (&self.args.sessions(table)?, workload.sql());
         let input = table.select(&workload.columns())?;
         let bytes: usize = input.iter().map(used_bytes).sum();
         let floor_ms = 1e3 * bytes as f64 * (1.0 / self.link.upload + 1.0 / self.link.download);

@@ -7,13 +7,13 @@ mod support;
 
 use std::error::Error;
 use std::num::NonZero;
-use std::path::PathBuf;
 
 use clap::Parser;
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 use serde_json::{Value, json};
 
 use self::link::Link;
+use self::support::args::QueryArgs;
 use self::support::table::{Table, used_bytes};
 use self::support::verify::checksum;
 use self::support::{Batches, Sessions, median, median_run, run, run_in_turns, summarize};
@@ -22,33 +22,11 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 #[derive(Parser)]
 struct Args {
-    /// TPC-H scale factor: about 6 million rows and 1.5 GB of memory a unit
-    #[arg(long, default_value_t = 1.0)]
-    scale: f64,
-    /// Run only these queries, such as w01,w03
-    #[arg(long, value_delimiter = ',')]
-    queries: Vec<String>,
-    /// Timed runs of each side, after one that warms it up; the median counts
-    #[arg(long, default_value = "3")]
-    repeats: NonZero<usize>,
-    /// Do not run stock DataFusion, whose answers are what the plugin's are checked against
-    #[arg(long)]
-    skip_stock: bool,
-    /// Keep the table on the GPU
-    #[arg(long)]
-    resident: bool,
+    #[command(flatten)]
+    common: QueryArgs,
     /// Instead, compare with stock on the table's first so many rows, such as 100,100000
     #[arg(long, value_delimiter = ',')]
     rows: Vec<NonZero<usize>>,
-    /// Write the table to this folder, for `benches/peers.py`
-    #[arg(long)]
-    export: Option<PathBuf>,
-    /// Write the results to this file
-    #[arg(long)]
-    json: Option<PathBuf>,
-    /// Passed by `cargo bench`
-    #[arg(long, hide = true)]
-    bench: bool,
 }
 
 struct Query {
@@ -69,10 +47,10 @@ fn queries(names: &[String]) -> Vec<Query> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let args = Args::parse();
+    let Args { common: args, rows } = Args::parse();
     let queries = queries(&args.queries);
-    if !args.rows.is_empty() {
-        return compare_sizes(&queries, &args.rows).await;
+    if !rows.is_empty() {
+        return compare_sizes(&queries, &rows).await;
     }
     warm_up(DeviceChoice::Auto)?;
     let context = cudarc::driver::CudaContext::new(0)?;
@@ -106,8 +84,8 @@ async fn main() -> Result<()> {
 }
 
 /// The run that warms a side up gives its answer.
-async fn measure(args: &Args, link: &Link, table: &Table, query: &Query) -> Result<Value> {
-    let Sessions { stock, gpu } = &if args.resident { Sessions::resident(table) } else { Sessions::new(table) }?;
+async fn measure(args: &QueryArgs, link: &Link, table: &Table, query: &Query) -> Result<Value> {
+    let Sessions { stock, gpu } = &args.sessions(table)?;
     let output = run(gpu, query.sql, Batches::Keep).await?.batches;
     let [up, down] =
         [&table.select(&query.reads)?, &output].map(|batches| batches.iter().map(used_bytes).sum::<usize>());
