@@ -37,6 +37,8 @@ pub fn runtime(_gil: Python<'_>) -> PyResult<Handle> {
 /// For `atexit`. Freeing an array may need the GIL, which a thread cannot take once the interpreter is ending.
 #[pyfunction]
 pub fn shut_down(py: Python<'_>) {
+    // Tasks that Ctrl-C has cancelled a moment ago would warn that the runtime is ending.
+    log::set_max_level(log::LevelFilter::Off);
     let own = RUNTIME.lock().take_if(|(owner, _)| *owner == process::id());
     if let Some((_, runtime)) = own {
         py.detach(|| runtime.shutdown_timeout(SHUTDOWN_PATIENCE));
