@@ -100,7 +100,7 @@ impl Snapshot {
         if !self.partitions.iter().map(Range::len).eq(partitions.iter().map(|batches| batches.len())) {
             return false;
         }
-        // Each batch misses the cache, which on one thread would be most of a query's planning.
+        // Each batch misses the cache, so several threads share a large table.
         let tasks = iter::zip(self.partitions.iter(), partitions).flat_map(|(ours, theirs)| {
             iter::zip(self.batches[ours.clone()].chunks(BATCHES_PER_TASK), theirs.chunks(BATCHES_PER_TASK))
         });
