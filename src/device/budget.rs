@@ -30,6 +30,11 @@ pub fn lease_bytes_within(limit: usize) -> usize {
     (limit / LEASES_PER_CLIENT).min(MAX_LEASE_BYTES)
 }
 
+/// Whether a quarter of `limit` is free beside `used`.
+pub fn leaves_headroom(used: usize, limit: usize) -> bool {
+    used <= limit - limit / 4
+}
+
 /// An amount of memory that the user can change, with its name for error messages.
 #[derive(Clone, Copy, Debug)]
 pub struct Limit {
@@ -126,8 +131,8 @@ impl Budget {
 
     /// Whether a quarter of this budget, and of each one above it, is free.
     pub fn has_headroom(&self) -> bool {
-        let capacity = self.capacity();
-        self.reserved() <= capacity - capacity / 4 && self.parent.as_ref().is_none_or(|parent| parent.has_headroom())
+        leaves_headroom(self.reserved(), self.capacity())
+            && self.parent.as_ref().is_none_or(|parent| parent.has_headroom())
     }
 
     /// Whether there would be room for `bytes` if all others let go of theirs.

@@ -12,11 +12,17 @@ pub struct FreeList {
     idle: BTreeSet<u64>,
     /// The bytes of all gaps.
     free_bytes: usize,
+    /// The bytes of the regions that hold no block.
+    empty_bytes: usize,
 }
 
 impl FreeList {
     pub fn free_bytes(&self) -> usize {
         self.free_bytes
+    }
+
+    pub fn empty_bytes(&self) -> usize {
+        self.empty_bytes
     }
 
     #[cfg(test)]
@@ -78,9 +84,9 @@ impl FreeList {
         let by_size: BTreeSet<_> = empty.into_iter().map(|start| (self.regions[&start], start)).collect();
         for (_, start) in by_size.into_iter().rev() {
             if self.free_bytes > spare {
+                self.remove_gap(start);
                 self.regions.remove(&start);
                 self.idle.remove(&start);
-                self.remove_gap(start);
                 removed.push(start);
             }
         }
@@ -90,6 +96,7 @@ impl FreeList {
     fn insert_gap(&mut self, address: u64, size: usize) {
         if size > 0 {
             self.free_bytes += size;
+            self.empty_bytes += if self.is_region(address, size) { size } else { 0 };
             self.gaps.insert(address, size);
             self.gaps_by_size.insert((size, address));
         }
@@ -99,7 +106,12 @@ impl FreeList {
     fn remove_gap(&mut self, address: u64) -> usize {
         let size = self.gaps.remove(&address).unwrap_or(0);
         self.free_bytes -= size;
+        self.empty_bytes -= if self.is_region(address, size) { size } else { 0 };
         self.gaps_by_size.remove(&(size, address));
         size
+    }
+
+    fn is_region(&self, address: u64, size: usize) -> bool {
+        self.regions.get(&address) == Some(&size)
     }
 }

@@ -21,9 +21,8 @@ impl HostBuffer {
         Self { block: ManuallyDrop::new(block), len, process: process::id() }
     }
 
-    /// Whether a quarter of every budget that it counts in is still free.
     pub(super) fn leaves_headroom(&self) -> bool {
-        self.block.budget().has_headroom()
+        self.block.leaves_headroom()
     }
 }
 

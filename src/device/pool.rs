@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::address::ALIGNMENT;
-use super::budget::{Budget, Reservation, Tenure};
+use super::budget::{Budget, Reservation, Tenure, leaves_headroom};
 use super::caps::Cap;
 use super::error::{DeviceError, DeviceResult};
 use super::free_list::FreeList;
@@ -95,13 +95,24 @@ impl Pool {
         }
         match self.add_region(preferred, bytes) {
             Err(DeviceError::OutOfMemory(_)) => {
-                let pools: Vec<_> = POOLS.lock().iter().filter_map(Weak::upgrade).collect();
-                let shares_the_cap = |pool: &&Arc<Self>| ptr::eq(pool.cap.regions.root(), self.cap.regions.root());
-                pools.iter().filter(shares_the_cap).for_each(|pool| pool.release(|free| free.remove_empty(0)));
+                self.pools_under_the_cap().for_each(|pool| pool.release(|free| free.remove_empty(0)));
                 self.add_region(bytes, bytes)
             }
             result => result,
         }
+    }
+
+    /// This pool is among them.
+    fn pools_under_the_cap(&self) -> impl Iterator<Item = Arc<Self>> {
+        let pools: Vec<_> = POOLS.lock().iter().filter_map(Weak::upgrade).collect();
+        pools.into_iter().filter(|pool| ptr::eq(pool.cap.regions.root(), self.cap.regions.root()))
+    }
+
+    /// Whether the regions that hold blocks leave headroom under the cap. Their gaps may be too small to use, so they count whole.
+    fn has_headroom(&self) -> bool {
+        let regions = self.cap.regions.root();
+        let empty = self.pools_under_the_cap().map(|pool| pool.free.lock().empty_bytes()).sum();
+        leaves_headroom(regions.reserved().saturating_sub(empty), regions.limit().bytes)
     }
 
     /// Threads may acquire regions side by side, since faulting them in and pinning them takes milliseconds.
@@ -156,8 +167,9 @@ impl Block {
         self.address
     }
 
-    pub fn budget(&self) -> &Budget {
-        self.reservation.budget()
+    /// Whether a quarter of its pool's cap, and of every budget that it counts in, is still free.
+    pub fn leaves_headroom(&self) -> bool {
+        self.reservation.budget().has_headroom() && self.pool.has_headroom()
     }
 }
 
@@ -223,6 +235,8 @@ mod tests {
         }
         live.clear();
         assert!(pool.held_bytes() <= 20 * REGION && pool.used_bytes() == 0);
+        let empty = pool.free.lock().empty_bytes();
+        assert_eq!(empty, pool.held_bytes());
         pool.release(|free| free.remove_empty(0));
         assert_eq!([pool.held_bytes(), pool.cap.blocks.reserved(), pool.cap.regions.reserved()], [0; 3]);
     }
@@ -236,6 +250,20 @@ mod tests {
         let _whole = allocate(&first, 2 * REGION).unwrap();
         assert_eq!((first.held_bytes(), second.held_bytes()), (2 * REGION, 0));
         assert_eq!(allocate(&second, 1).err(), Some(LIMIT.exceeded()));
+    }
+
+    #[test]
+    fn blocks_of_any_size_that_are_kept_while_there_is_headroom_leave_room_for_more() {
+        for hundredths in [10, 34, 50, 51, 63, 74, 100, 130] {
+            let process = Cap::new(None, || Limit { name: "the cap", bytes: 16 * REGION });
+            let [idle, busy] = [(); 2].map(|()| pool(process.clone()));
+            drop(allocate(&idle, 8 * REGION).unwrap());
+            let blocks = std::iter::repeat_with(|| allocate(&busy, REGION * hundredths / 100).unwrap());
+            let kept: Vec<_> = blocks.take_while(Block::leaves_headroom).collect();
+            let empty = busy.free.lock().empty_bytes();
+            assert_eq!(busy.held_bytes() - empty, 12 * REGION, "{hundredths}");
+            assert!(!kept.is_empty() && allocate(&busy, 4 * REGION).is_ok(), "{hundredths}");
+        }
     }
 
     #[test]
