@@ -21,7 +21,7 @@ use datafusion_gpu_sort::ballista::connect;
 use self::loopback::Cluster;
 use self::support::table::{Table, sql_string};
 use self::support::verify::{checksum, is_sorted};
-use self::support::{Sessions, cores};
+use self::support::{Sessions, cores, median};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -29,6 +29,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 const ROLE: &str = "GPU_SORT_EXAMPLE_ROLE";
 
 const EXECUTOR_CORES: usize = 4;
+/// The timed runs of each side, after one that warms it up.
+const REPEATS: usize = 3;
 const SORTED: &str = "SELECT l_linenumber, l_suppkey, l_orderkey, l_partkey FROM lineitem ORDER BY 1, 2, 3";
 
 /// Each with the number of its first columns that its result is in order of.
@@ -67,24 +69,19 @@ async fn compare(scale: f64) -> Result<()> {
         let (cluster, session) = start(executors, folder.path()).await?;
         session.register_parquet("lineitem", &data, Default::default()).await?;
         for (name, keys, query) in QUERIES.into_iter().take(if executors == 4 { QUERIES.len() } else { 2 }) {
-            let (mut times, mut answers) = (Vec::new(), Vec::new());
-            // Each side has one run to warm up.
-            for with_plugin in [false, true, false, true] {
+            let (mut times, mut answers) = ([Vec::new(), Vec::new()], Vec::new());
+            for with_plugin in [false, true].repeat(1 + REPEATS) {
                 let output = tempfile::tempdir_in(&folder)?;
                 session.sql(&format!("SET gpu_sort.enabled = {with_plugin}")).await?;
                 let (seconds, answer) = time(&session, query, keys, (name == "COPY").then_some(output.path())).await?;
-                times.push(seconds);
+                times[usize::from(with_plugin)].push(seconds);
                 answers.push(answer);
             }
             if answers.iter().any(|answer| *answer != answers[0]) {
                 return Err(format!("the results of the {name} differ").into());
             }
-            println!(
-                "  {name}: {:.2} s stock, {:.2} s with the plugin, {:.1} times",
-                times[2],
-                times[3],
-                times[2] / times[3]
-            );
+            let [stock, ours] = times.map(|times| median(times.into_iter().skip(1)));
+            println!("  {name}: {stock:.2} s stock, {ours:.2} s with the plugin, {:.1} times", stock / ours);
             print_stages(&cluster)?;
         }
     }

@@ -6,9 +6,10 @@
 use std::sync::Arc;
 
 use ballista_core::JobId;
+use ballista_core::execution_plans::sort_shuffle::SortShuffleConfig;
 use ballista_core::execution_plans::{
     OrderedRangeRepartitionExec, PrefixMergeExec, RangeFilterExec, RangeShuffleWriterExec, RuntimeStatsExec,
-    UnorderedRangeRepartitionExec,
+    SortShuffleWriterExec, UnorderedRangeRepartitionExec,
 };
 use ballista_executor::execution_engine::{ExecutionEngine, QueryStageExecutor};
 use datafusion::common::Result;
@@ -16,7 +17,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
-use super::ranges::RangeExec;
+use super::ranges::{PARCELS, PARCELS_PER_BATCH, RangeExec};
 use crate::planner::replace_one_for_one;
 
 pub struct GpuSortEngine(pub Arc<dyn ExecutionEngine>);
@@ -40,9 +41,25 @@ impl ExecutionEngine for GpuSortEngine {
             let of_task = RangeExec::for_task(node.as_ref(), &global_output_partition_ids).transpose()?;
             Ok(of_task.map_or(Transformed::no(node), Transformed::yes))
         });
-        let plan = placed?.data;
+        let plan = with_small_batches_of_parcels(placed?.data)?;
         self.0.create_query_stage_exec(job_id, stage_id, task_id, global_output_partition_ids, plan, work_dir, config)
     }
+}
+
+fn with_small_batches_of_parcels(stage: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    let Some(writer) = stage.downcast_ref::<SortShuffleWriterExec>().filter(|writer| writer.schema() == *PARCELS)
+    else {
+        return Ok(stage);
+    };
+    // The inner engine fills in the folder.
+    Ok(Arc::new(SortShuffleWriterExec::try_new(
+        writer.job_id().clone(),
+        writer.stage_id(),
+        Arc::clone(writer.children()[0]),
+        String::new(),
+        writer.shuffle_output_partitioning().clone(),
+        SortShuffleConfig { batch_size: PARCELS_PER_BATCH, ..writer.config().clone() },
+    )?))
 }
 
 /// These nodes find each other by walking through stock sorts, and would stop at ours.

@@ -10,6 +10,7 @@
 //! 5. If the GPU is not chosen or gives up, [`fallback`] hands all remaining rows to the stock nodes.
 
 mod batches;
+mod context;
 mod cost;
 mod cpu_reason;
 mod error;
@@ -31,6 +32,10 @@ mod tasks;
 mod transfer;
 mod window;
 
+#[cfg(feature = "ballista")]
+pub use self::batches::batches_of;
+#[cfg(feature = "ballista")]
+pub use self::context::copy_of;
 pub use self::cost::{CostModel, Verdict};
 pub use self::fallback::Replanner;
 #[cfg(feature = "proto")]

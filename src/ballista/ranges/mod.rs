@@ -6,12 +6,14 @@
 //!   rows ────────────────────────────┘                                            └─► Write ══► Count
 //! ```
 //!
-//! Each `══►` is one of Ballista's shuffles. That after `Route` is its hash shuffle, by a column of [`tags`] that are chosen to
+//! Each `══►` is one of Ballista's shuffles. That after `Route` is its hash shuffle, of [`parcels`] whose [`tags`] are chosen to
 //! hash to their ranges. Executors put the sort on their GPUs as they do any other.
 //!
 //! Ballista's own range shuffle routes by the first key alone, which must have a fixed width, and cannot divide the rows of one value.
 
 mod node;
+mod packing;
+mod parcels;
 mod planner;
 mod receive;
 mod route;
@@ -22,4 +24,5 @@ mod tags;
 mod write;
 
 pub use self::node::RangeExec;
+pub use self::parcels::{PARCELS, PARCELS_PER_BATCH};
 pub use self::planner::RangePlanner;

@@ -4,11 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, OrderingRequirements, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -22,14 +21,14 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::receive::Testimony;
+use super::parcels::{PARCELS, PARCELS_PER_BATCH, by_tag};
+use super::receive::Senders;
 use super::route::route;
 use super::sample::{SAMPLES, sample};
 use super::splitters::Splitters;
 use super::step::{RangeSort, Step};
-use super::tags::TAG_COLUMN;
 use super::write::{COUNT, REPORT, count, report};
-use crate::exec::{GpuParquetSinkExec, RangeFiles};
+use crate::exec::{GpuParquetSinkExec, RangeFiles, batches_of, copy_of};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -45,7 +44,7 @@ pub struct RangeExec {
     /// For `Route`, whose partitions all need them. A failure is kept too, since the samples can be read only once.
     splitters: Arc<OnceCell<Result<Arc<Splitters>, Arc<DataFusionError>>>>,
     /// For `Receive`, by partition.
-    testimonies: Vec<Arc<Mutex<Testimony>>>,
+    senders: Vec<Arc<Mutex<Senders>>>,
     /// For `Write`, by partition. A task has only some of the ranges.
     ranges: Vec<usize>,
 }
@@ -73,7 +72,7 @@ impl RangeExec {
             properties: Arc::new(properties),
             metrics: ExecutionPlanMetricsSet::new(),
             splitters: Arc::default(),
-            testimonies: (0..partitions).map(|_| Arc::default()).collect(),
+            senders: (0..partitions).map(|_| Arc::default()).collect(),
             ranges: Vec::new(),
         })
     }
@@ -103,11 +102,11 @@ impl RangeExec {
         &self.children[self.children.len() - 1]
     }
 
-    /// That of the `Receive` below. If all ranges have turned out to be empty, Ballista may have left none.
-    fn testimony(&self, partition: usize) -> Arc<Mutex<Testimony>> {
+    /// Those of the `Receive` below. If all ranges have turned out to be empty, Ballista may have left none.
+    fn senders(&self, partition: usize) -> Arc<Mutex<Senders>> {
         let mut below = std::iter::successors(Some(self.rows()), |node| node.children().first().copied());
         let receive = below.find_map(|node| node.downcast_ref::<Self>());
-        receive.and_then(|receive| receive.testimonies.get(partition).cloned()).unwrap_or_default()
+        receive.and_then(|receive| receive.senders.get(partition).cloned()).unwrap_or_default()
     }
 
     fn batches(&self, partition: usize, context: Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
@@ -115,19 +114,21 @@ impl RangeExec {
         Ok(match self.step {
             Step::Sample => stream::once(sample(sort, rows.execute(partition, context)?)).boxed(),
             Step::Route => {
-                let (splitters, samples, schema) =
-                    (Arc::clone(&self.splitters), Arc::clone(&self.children[0]), self.schema());
+                let (splitters, samples) = (Arc::clone(&self.splitters), Arc::clone(&self.children[0]));
                 let routed = async move {
                     let cut = |samples: Vec<_>| Arc::new(Splitters::new(&samples, sort.ranges));
                     let read = || collect(samples, Arc::clone(&context)).map_ok(cut).map_err(Arc::new);
                     let splitters = splitters.get_or_init(read).await.clone().map_err(DataFusionError::Shared)?;
-                    route(sort, splitters, rows.execute(partition, context)?, schema)
+                    route(sort, splitters, rows.execute(partition, Arc::clone(&context))?, &context)
                 };
                 routed.try_flatten_stream().boxed()
             }
             Step::Receive => {
-                let (rows, testimony) = (rows.execute(partition, context)?, Arc::clone(&self.testimonies[partition]));
-                rows.map(move |batch| testimony.lock().receive(batch?)).boxed()
+                let config = context.session_config().clone().with_batch_size(PARCELS_PER_BATCH);
+                let parcels = rows.execute(partition, Arc::new(copy_of(&context).with_session_config(config)))?;
+                let senders = Arc::clone(&self.senders[partition]);
+                let received = parcels.map(move |parcels| senders.lock().receive(&parcels?, &sort.schema));
+                received.map_ok(batches_of).try_flatten().boxed()
             }
             Step::Return => {
                 let columns: Vec<_> = (0..sort.columns).collect();
@@ -137,9 +138,9 @@ impl RangeExec {
                 let range = self.ranges.get(partition).copied().zip(sort.sink.clone());
                 let (range, sink) = range
                     .ok_or_else(|| internal_datafusion_err!("only an executor of the plugin can write a range"))?;
-                let (files, testimony) = (RangeFiles { write_id: sort.write_id, range }, self.testimony(partition));
+                let (files, senders) = (RangeFiles { write_id: sort.write_id, range }, self.senders(partition));
                 let written = GpuParquetSinkExec::write(sink, rows, partition, Some(files), &self.metrics, context);
-                stream::once(written.and_then(async move |rows| report(rows, testimony.lock().digest()))).boxed()
+                stream::once(written.and_then(async move |rows| report(rows, senders.lock().digest()))).boxed()
             }
             Step::Count => {
                 stream::once(rows.execute(0, context)?.try_collect().and_then(async |all: Vec<_>| count(&all))).boxed()
@@ -149,23 +150,14 @@ impl RangeExec {
 }
 
 fn output_schema(step: Step, sort: &RangeSort, rows: &Schema) -> Result<SchemaRef> {
-    let first = |columns: usize| Ok(Arc::new(rows.project(&Vec::from_iter(0..columns))?));
-    match step {
-        Step::Sample => Ok(Arc::clone(&SAMPLES)),
-        Step::Route => {
-            let fields = rows.fields().iter().cloned().chain([Field::new(TAG_COLUMN, DataType::UInt64, false).into()]);
-            Ok(Arc::new(Schema::new_with_metadata(fields.collect::<Vec<_>>(), rows.metadata().clone())))
-        }
-        Step::Receive => first(rows.fields().len().saturating_sub(1)),
-        Step::Return => first(sort.columns),
-        Step::Write => Ok(Arc::clone(&REPORT)),
-        Step::Count => Ok(Arc::clone(&COUNT)),
-    }
-}
-
-/// The last column of what `Route` returns.
-pub fn tag_of(routed: &Plan) -> Vec<Arc<dyn PhysicalExpr>> {
-    vec![Arc::new(Column::new(TAG_COLUMN, routed.schema().fields().len().saturating_sub(1)))]
+    Ok(match step {
+        Step::Sample => Arc::clone(&SAMPLES),
+        Step::Route => Arc::clone(&PARCELS),
+        Step::Receive => Arc::clone(&sort.schema),
+        Step::Return => Arc::new(rows.project(&Vec::from_iter(0..sort.columns))?),
+        Step::Write => Arc::clone(&REPORT),
+        Step::Count => Arc::clone(&COUNT),
+    })
 }
 
 impl DisplayAs for RangeExec {
@@ -200,7 +192,7 @@ impl ExecutionPlan for RangeExec {
             Step::Route => vec![Distribution::SinglePartition, Distribution::UnspecifiedDistribution],
             // Ballista puts this in place of an empty shuffle. To shuffle it would start that over, for ever.
             Step::Receive if self.rows().is::<EmptyExec>() => vec![Distribution::UnspecifiedDistribution],
-            Step::Receive => vec![Distribution::KeyPartitioned(tag_of(self.rows()))],
+            Step::Receive => vec![Distribution::KeyPartitioned(by_tag())],
             Step::Count => vec![Distribution::SinglePartition],
             Step::Sample | Step::Return | Step::Write => vec![Distribution::UnspecifiedDistribution],
         }

@@ -23,9 +23,9 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
-use super::node::{RangeExec, tag_of};
+use super::node::RangeExec;
+use super::parcels::by_tag;
 use super::step::{RangeSort, Step};
-use super::tags::MAX_RANGES;
 use crate::exec::GpuParquetSinkExec;
 use crate::options::GpuSortOptions;
 use crate::planner::reason_to_keep_sink;
@@ -41,6 +41,8 @@ const MAX_SCANNED_PER_ROW: usize = 8;
 const SAMPLES_PER_RANGE: usize = 128;
 /// Every task sorts all samples, so a large cluster takes fewer.
 const MAX_SAMPLES: usize = 1 << 20;
+/// Every routing partition sends a parcel to every range, so their number grows as the square.
+const MAX_RANGES: usize = 1 << 16;
 
 #[derive(Debug)]
 pub struct RangePlanner(pub Arc<dyn QueryPlanner + Send + Sync>);
@@ -80,15 +82,17 @@ impl RangePlanner {
         let without_rows = |sink: &Plan| {
             replace_children_if_necessary(Arc::clone(sink), vec![Arc::new(EmptyExec::new(sink.children()[0].schema()))])
         };
+        let rows = self.0.create_physical_plan(&rows, session).await?;
         let sort = RangeSort {
             ranges,
             samples: (SAMPLES_PER_RANGE * ranges).min(MAX_SAMPLES / ranges).max(SAMPLES_PER_RANGE),
             columns: query.schema().fields().len(),
+            schema: rows.schema(),
             keys,
             write_id: RandomState::new().hash_one(()),
             sink: sink.map(without_rows).transpose()?,
         };
-        join_steps(&Arc::new(sort), to_sample, self.0.create_physical_plan(&rows, session).await?).map(Some)
+        join_steps(&Arc::new(sort), to_sample, rows).map(Some)
     }
 }
 
@@ -96,8 +100,8 @@ fn join_steps(sort: &Arc<RangeSort>, to_sample: Plan, rows: Plan) -> Result<Plan
     let step = |step, children| RangeExec::plan(step, sort, children);
     let in_one = |plan| Arc::new(CoalescePartitionsExec::new(plan)) as Plan;
     let routed = step(Step::Route, vec![in_one(step(Step::Sample, vec![to_sample])?), rows])?;
-    let by_tag = Partitioning::Hash(tag_of(&routed), sort.ranges);
-    let received = step(Step::Receive, vec![Arc::new(RepartitionExec::try_new(routed, by_tag)?)])?;
+    let shuffled = RepartitionExec::try_new(routed, Partitioning::Hash(by_tag(), sort.ranges))?;
+    let received = step(Step::Receive, vec![Arc::new(shuffled)])?;
     let keys = LexOrdering::new(sort.ordering(&received.schema()))
         .ok_or_else(|| internal_datafusion_err!("a sort has no key"))?;
     let sorted = Arc::new(SortExec::new(keys, received).with_preserve_partitioning(true));

@@ -1,37 +1,36 @@
-//! Takes the tags and the witnesses off the rows of one range, and checks what those say.
+//! Unpacks the parcels of one range, and checks who sent them.
+//!
+//! All tasks must cut at the same keys. They might not, if a lost executor makes the samples be taken again, since their input may
+//! then come in another order. So every parcel says which splitters its sender used, and which attempt that is.
 
 use std::collections::BTreeSet;
 
-use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
-use datafusion::arrow::compute::filter_record_batch;
-use datafusion::arrow::datatypes::UInt64Type;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{Result, exec_err};
 
+use super::packing::unpack;
+use super::parcels::open;
 use super::sample::lot_of;
-use super::tags::Witness;
 
-/// What the witnesses of one range have said.
+/// Who has sent parcels to one range.
 #[derive(Debug, Default)]
-pub struct Testimony {
+pub struct Senders {
     splitters: Option<u64>,
     attempts: BTreeSet<u64>,
 }
 
-impl Testimony {
-    pub fn receive(&mut self, mut batch: RecordBatch) -> Result<RecordBatch> {
-        let tags = batch.remove_column(batch.num_columns() - 1);
-        let tags = tags.as_primitive::<UInt64Type>();
-        let mut witnesses = tags.values().iter().filter_map(|&tag| Witness::of(tag)).peekable();
-        if witnesses.peek().is_none() {
-            return Ok(batch);
-        }
-        for Witness { splitters, attempt } in witnesses {
-            if *self.splitters.get_or_insert(splitters) != splitters {
+impl Senders {
+    pub fn receive(&mut self, parcels: &RecordBatch, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let mut batches = Vec::new();
+        for (sender, rows) in open(parcels) {
+            if *self.splitters.get_or_insert(sender.splitters) != sender.splitters {
                 return exec_err!("tasks that ran again have cut the keys into other ranges. Run the query again");
             }
-            self.attempts.insert(attempt);
+            self.attempts.insert(sender.attempt);
+            batches.extend((!rows.is_empty()).then(|| unpack(rows, schema)).transpose()?);
         }
-        Ok(filter_record_batch(&batch, &BooleanArray::from_unary(tags, |tag| Witness::of(tag).is_none()))?)
+        Ok(batches)
     }
 
     /// The same for all ranges whose rows are from the same attempts.
@@ -44,26 +43,31 @@ impl Testimony {
 mod tests {
     use std::sync::Arc;
 
-    use datafusion::arrow::array::{ArrayRef, UInt64Array};
+    use datafusion::arrow::array::{AsArray, UInt64Array};
+    use datafusion::arrow::datatypes::UInt64Type;
 
     use super::*;
+    use crate::ballista::ranges::parcels::{Packer, Sender};
     use crate::ballista::ranges::write::{count, report};
 
-    /// Each witness is its splitters and its attempt.
-    fn testimony_of(witnesses: &[(u64, u64)]) -> Result<Testimony> {
-        let mut testimony = Testimony::default();
-        for &(splitters, attempt) in witnesses {
-            let tags: ArrayRef = Arc::new(UInt64Array::from(vec![Witness { splitters, attempt }.tags(3)?[1], 0]));
-            let rows = testimony.receive(RecordBatch::try_from_iter([("row", Arc::clone(&tags)), ("tag", tags)])?)?;
-            assert_eq!((rows.num_rows(), rows.num_columns()), (1, 1));
+    /// Each sender is its splitters and its attempt. Only the first has a row for the range.
+    fn senders_of(all: &[(u64, u64)]) -> Result<Senders> {
+        let rows = [RecordBatch::try_from_iter([("row", Arc::new(UInt64Array::from(vec![5])) as _)])?];
+        let (mut senders, mut received) = (Senders::default(), Vec::new());
+        for (index, &(splitters, attempt)) in all.iter().enumerate() {
+            let range = (0, Vec::from_iter((index == 0).then_some(0)));
+            for parcels in Packer::new(Sender { splitters, attempt }, &rows, [range].into_iter(), 10) {
+                received.extend(senders.receive(&parcels?, rows[0].schema_ref())?);
+            }
         }
-        Ok(testimony)
+        assert_eq!(received, rows);
+        Ok(senders)
     }
 
     #[test]
     fn tasks_that_have_run_again_and_do_not_fit_the_others_are_an_error() {
-        assert!(testimony_of(&[(1, 10), (2, 11)]).unwrap_err().to_string().contains("other ranges"));
-        let written = |witnesses| report(5, testimony_of(witnesses).unwrap().digest()).unwrap();
+        assert!(senders_of(&[(1, 10), (2, 11)]).unwrap_err().to_string().contains("other ranges"));
+        let written = |senders| report(5, senders_of(senders).unwrap().digest()).unwrap();
         let (first, same, again) =
             (written(&[(1, 10), (1, 11)]), written(&[(1, 11), (1, 10)]), written(&[(1, 10), (1, 12)]));
         assert_eq!(count(&[first.clone(), same]).unwrap().column(0).as_primitive::<UInt64Type>().values(), &[10]);

@@ -1,7 +1,5 @@
 //! The keys at which ranges end.
 
-use std::array;
-
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt64Type;
 
@@ -13,6 +11,8 @@ const MAX_UNDIVIDED_SHARE: f64 = 0.5;
 #[derive(Debug)]
 pub struct Splitters {
     splitters: Vec<Splitter>,
+    /// The range of the keys just before each splitter, and of those after the last.
+    between: Vec<usize>,
     ranges: usize,
 }
 
@@ -25,10 +25,28 @@ struct Splitter {
     end: f64,
 }
 
-/// A key's first bytes as a number of the same order. It settles most comparisons without a call of `memcmp`.
+impl Splitter {
+    /// Where a row that has this key goes.
+    fn place_of(&self, row: u64) -> f64 {
+        let Self { start, end, .. } = *self;
+        let share = if end - start > MAX_UNDIVIDED_SHARE { lot_of(row) as f64 / u64::MAX as f64 } else { 0.5 };
+        (start + share * (end - start)).min(end)
+    }
+}
+
+fn range_at(place: f64, ranges: usize) -> usize {
+    (place as usize).min(ranges - 1)
+}
+
+/// A key's first bytes as a number of the same order.
+#[inline]
 fn head_of(key: &[u8]) -> u128 {
-    let padded = || array::from_fn(|index| key.get(index).copied().unwrap_or(0));
-    u128::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded))
+    if let Some(&head) = key.first_chunk() {
+        return u128::from_be_bytes(head);
+    }
+    let mut padded = [0; size_of::<u128>()];
+    padded[..key.len()].copy_from_slice(key);
+    u128::from_be_bytes(padded)
 }
 
 impl Splitters {
@@ -52,23 +70,23 @@ impl Splitters {
             let (key, ends_range) = (equal[0].0, end.floor() > start.floor());
             splitters.extend(ends_range.then(|| Splitter { head: head_of(key), key: key.to_vec(), start, end }));
         }
-        Self { splitters, ranges }
+        let after = splitters.iter().map(|splitter: &Splitter| range_at(splitter.end, ranges));
+        Self { between: [0].into_iter().chain(after).collect(), splitters, ranges }
     }
 
     /// A greater key never gets an earlier range. `row` is any number that differs from row to row.
+    #[inline]
     pub fn range_of(&self, key: &[u8], row: u64) -> usize {
+        // The search by heads has no branch to mispredict, and settles nearly all keys.
         let head = head_of(key);
-        let compare = |splitter: &Splitter| splitter.head.cmp(&head).then_with(|| splitter.key[..].cmp(key));
-        let place = match self.splitters.binary_search_by(compare) {
-            Err(0) => 0.0,
-            Err(next) => self.splitters[next - 1].end,
-            Ok(equal) => {
-                let Splitter { start, end, .. } = self.splitters[equal];
-                let share = if end - start > MAX_UNDIVIDED_SHARE { lot_of(row) as f64 / u64::MAX as f64 } else { 0.5 };
-                (start + share * (end - start)).min(end)
+        let mut next = self.splitters.partition_point(|splitter| splitter.head < head);
+        if self.splitters.get(next).is_some_and(|splitter| splitter.head == head) {
+            match self.splitters[next..].binary_search_by(|splitter| splitter.key[..].cmp(key)) {
+                Ok(equal) => return range_at(self.splitters[next + equal].place_of(row), self.ranges),
+                Err(before) => next += before,
             }
-        };
-        (place as usize).min(self.ranges - 1)
+        }
+        self.between[next]
     }
 
     /// The same in every process that has these splitters. It is their FNV-1a hash.

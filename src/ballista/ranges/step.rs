@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::Schema;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalSortExpr;
@@ -11,8 +13,8 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::bytes::{physical_plan_from_bytes, physical_plan_to_bytes};
 
-/// A node is encoded as this, a count of words, the words, and any sink.
-const MAGIC: &[u8] = b"GpuRangeExec/1";
+/// A node is encoded as this, a count of words, the words, the schema, and any sink.
+const MAGIC: &[u8] = b"GpuRangeExec/2";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
@@ -31,6 +33,8 @@ pub struct RangeSort {
     pub ranges: usize,
     /// From each partition.
     pub samples: usize,
+    /// Of the rows that are sorted.
+    pub schema: SchemaRef,
     /// Those of the result. Computed keys come after them.
     pub columns: usize,
     pub keys: Vec<(usize, SortOptions)>,
@@ -61,6 +65,7 @@ impl RangeSort {
                 .chain(words.iter().map(|&word| word as u64))
                 .flat_map(u64::to_le_bytes),
         );
+        StreamWriter::try_new(&mut *out, &self.schema)?;
         if let Some(sink) = self.sink.as_ref().filter(|_| step == Step::Write) {
             out.extend(physical_plan_to_bytes(Arc::clone(sink))?);
         }
@@ -69,17 +74,21 @@ impl RangeSort {
 
     /// `None` if the bytes are another node's.
     pub fn decode(bytes: &[u8], context: &TaskContext) -> Option<Result<(Step, Self)>> {
-        let mut rest = bytes.strip_prefix(MAGIC)?;
-        let mut word = || Some(u64::from_le_bytes(rest.split_off(..size_of::<u64>())?.try_into().ok()?));
-        let mut parse = || {
-            let (write_id, count) = (word()?, word()?);
-            let words = (0..count).map(|_| word().map(|word| word as usize)).collect::<Option<Vec<_>>>()?;
-            let (&[step, ranges, samples, columns], keys) = words.split_first_chunk()?;
-            let keys = keys.chunks_exact(3).map(|key| (key[0], SortOptions::new(key[1] > 0, key[2] > 0))).collect();
-            Some((*STEPS.get(step)?, Self { ranges, samples, columns, keys, write_id, sink: None }))
+        bytes.strip_prefix(MAGIC).map(|rest| Self::parse(rest, context))
+    }
+
+    fn parse(mut rest: &[u8], context: &TaskContext) -> Result<(Step, Self)> {
+        let cut_short = || internal_datafusion_err!("a step of a range sort is cut short");
+        let mut word = || {
+            let bytes = rest.split_off(..size_of::<u64>()).and_then(<[u8]>::first_chunk);
+            bytes.copied().map(u64::from_le_bytes).ok_or_else(cut_short)
         };
-        let parsed = parse().ok_or_else(|| internal_datafusion_err!("a step of a range sort is cut short"));
-        let sink = (!rest.is_empty()).then(|| physical_plan_from_bytes(rest, context)).transpose();
-        Some(parsed.and_then(|(step, sort)| Ok((step, Self { sink: sink?, ..sort }))))
+        let (write_id, count) = (word()?, word()?);
+        let words = (0..count).map(|_| Ok(word()? as usize)).collect::<Result<Vec<_>>>()?;
+        let (&[step, ranges, samples, columns], keys) = words.split_first_chunk().ok_or_else(cut_short)?;
+        let keys = keys.chunks_exact(3).map(|key| (key[0], SortOptions::new(key[1] > 0, key[2] > 0))).collect();
+        let schema = StreamReader::try_new(&mut rest, None)?.schema();
+        let sink = (!rest.is_empty()).then(|| physical_plan_from_bytes(rest, context)).transpose()?;
+        Ok((*STEPS.get(step).ok_or_else(cut_short)?, Self { ranges, samples, schema, columns, keys, write_id, sink }))
     }
 }

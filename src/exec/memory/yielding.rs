@@ -14,6 +14,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use parking_lot::Mutex;
 
 use super::account::MemoryAccount;
+use crate::exec::context::copy_of;
 
 /// The accounts of a node's partitions that have fallen back. One's backlog must not starve another's sort.
 #[derive(Debug, Default)]
@@ -32,17 +33,7 @@ impl YieldingAccounts {
         let pool = YieldingPool { inner: Arc::clone(context.memory_pool()), accounts: Arc::clone(self) };
         let mut runtime = RuntimeEnv::clone(&context.runtime_env());
         runtime.memory_pool = Arc::new(pool);
-        // Nodes that are planned already look up no functions, so those are not copied.
-        Arc::new(TaskContext::new(
-            context.task_id(),
-            context.session_id(),
-            context.session_config().clone(),
-            Default::default(),
-            Default::default(),
-            Default::default(),
-            Default::default(),
-            Arc::new(runtime),
-        ))
+        Arc::new(copy_of(context).with_runtime(Arc::new(runtime)))
     }
 
     fn close_all(&self) {

@@ -14,7 +14,7 @@ use super::batching::{Batching, OutputOptions};
 use super::chunk::{ChunkLayout, Leaves};
 use super::column::OutputColumn;
 use super::dictionary::DictionaryBuilder;
-use super::host::{HostGather, HostRows, stretch};
+use super::host::{HostGather, HostRows, is_overflow, stretch};
 use crate::device::{DeviceBuffer, DeviceError, Stream, Workspace};
 use crate::table::device_table::{DeviceTable, HostColumn};
 use crate::table::error::TableResult;
@@ -227,11 +227,6 @@ impl Origin {
             (None, None) => Err(ArrowError::InvalidArgumentError(format!("column {column} was not uploaded"))),
         }
     }
-}
-
-fn is_overflow(error: &ArrowError) -> bool {
-    use ArrowError::*;
-    matches!(error, OffsetOverflowError(_) | DictionaryKeyOverflowError | RunEndIndexOverflowError)
 }
 
 /// Only the first lane is needed, so a lack of memory for the others is no error.

@@ -83,6 +83,12 @@ impl HostRows {
     }
 }
 
+/// Whether fewer rows might fit one array.
+pub fn is_overflow(error: &ArrowError) -> bool {
+    use ArrowError::*;
+    matches!(error, OffsetOverflowError(_) | DictionaryKeyOverflowError | RunEndIndexOverflowError)
+}
+
 /// `rows` rows from `first` on, which lie within one of the arrays.
 pub fn stretch(starts: &[usize], arrays: &[ArrayRef], first: usize, rows: usize) -> ArrayRef {
     let index = starts.partition_point(|&start| start <= first) - 1;

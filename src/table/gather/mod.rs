@@ -16,3 +16,8 @@ mod views;
 
 pub use self::batching::{CHUNK_BYTES, OutputOptions};
 pub use self::consumer::{Chunk, Gather};
+#[cfg(feature = "ballista")]
+pub use self::{
+    host::{HostRows, is_overflow},
+    views::ViewBuffers,
+};

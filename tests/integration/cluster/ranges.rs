@@ -61,6 +61,30 @@ async fn ranges_are_in_order_and_balanced_whatever_the_keys() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn rows_of_any_type_reach_their_range_however_the_shuffle_is_set() {
+    let bench = Bench::start(true).await;
+    let columns = "id, k, s, arrow_cast(k % 100, 'Int16') AS small, id * 1000000000000000 AS large, k / 7.0 AS real,
+        arrow_cast(k, 'Decimal128(20, 3)') AS exact, arrow_cast(id, 'Timestamp(Second, Some(\"+02:00\"))') AS time,
+        id % 2 = 0 AS even, [s, NULL, 'a value that is not inline'] AS list, struct(k, s) AS pair,
+        arrow_cast(s, 'Dictionary(Int32, Utf8)') AS word, arrow_cast(s, 'LargeBinary') AS bytes";
+    let file = bench.folder.path().join("wide.parquet");
+    run(&bench.stock, &format!("COPY (SELECT {columns} FROM t) TO '{}'", file.display())).await;
+    for session in [&bench.client, &bench.stock] {
+        session.register_parquet("wide", file.to_str().unwrap(), Default::default()).await.unwrap();
+    }
+    let sql = "SELECT *, NULL AS nothing, struct(arrow_cast(s, 'Utf8View')) AS view FROM wide ORDER BY k DESC, id";
+    for setting in [
+        "datafusion.execution.batch_size = 100",
+        "ballista.shuffle.sort_based.memory_limit_per_task_bytes = 1",
+        "ballista.shuffle.remote_read_prefer_flight = true",
+    ] {
+        bench.set(&[setting]).await;
+        bench.assert_as_stock(sql).await;
+        assert!(bench.uses_ranges(sql).await, "{setting}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn each_range_is_written_where_it_was_sorted() {
     let (bench, folder) = (Bench::start(true).await, tempfile::tempdir().unwrap());
     for (index, sql) in SKEWED_AND_PRESORTED[..5].iter().chain(&[ORDER_BY]).enumerate() {
