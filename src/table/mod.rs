@@ -33,7 +33,7 @@ pub use self::device_table::DeviceTable;
 pub use self::error::{TableError, TableResult};
 pub use self::gather::{CHUNK_BYTES, Chunk, Gather, OutputOptions};
 #[cfg(feature = "ballista")]
-pub use self::gather::{HostRows, ViewBuffers, is_overflow};
+pub use self::gather::{HostRows, ViewBuffers, compact_views, is_overflow};
 pub use self::key::{SortKey, contains_type, is_sortable};
 pub use self::layout::{Columns, with_placeholders};
 pub use self::order::RowOrder;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
@@ -29,6 +29,7 @@ use super::splitters::Splitters;
 use super::step::{RangeSort, Step};
 use super::write::{COUNT, REPORT, count, report};
 use crate::exec::{GpuParquetSinkExec, RangeFiles, batches_of, copy_of};
+use crate::table::compact_views;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -131,8 +132,8 @@ impl RangeExec {
                 received.map_ok(batches_of).try_flatten().boxed()
             }
             Step::Return => {
-                let columns: Vec<_> = (0..sort.columns).collect();
-                rows.execute(partition, context)?.map(move |batch| Ok(batch?.project(&columns)?)).boxed()
+                let schema = self.schema();
+                rows.execute(partition, context)?.map(move |batch| to_return(&batch?, &schema)).boxed()
             }
             Step::Write => {
                 let range = self.ranges.get(partition).copied().zip(sort.sink.clone());
@@ -147,6 +148,13 @@ impl RangeExec {
             }
         })
     }
+}
+
+/// Ballista stores each batch with all the buffers of its views. After a sort on the CPU, those hold the whole range.
+fn to_return(sorted: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let columns = sorted.columns()[..schema.fields().len()].iter().cloned().map(compact_views);
+    let options = RecordBatchOptions::new().with_row_count(Some(sorted.num_rows()));
+    Ok(RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect(), &options)?)
 }
 
 fn output_schema(step: Step, sort: &RangeSort, rows: &Schema) -> Result<SchemaRef> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, make_array};
+use arrow::array::{Array, ArrayData, ArrayRef};
 use arrow::compute::interleave;
 use arrow::datatypes::{BinaryViewType, DataType, StringViewType};
 use arrow::error::ArrowError;
@@ -78,7 +78,7 @@ impl HostRows {
         };
         Ok(match views {
             ViewBuffers::Share => gathered,
-            ViewBuffers::Compact => compact_views(&gathered.to_data()).map_or(gathered, make_array),
+            ViewBuffers::Compact => compact_views(gathered),
         })
     }
 }

@@ -19,5 +19,5 @@ pub use self::consumer::{Chunk, Gather};
 #[cfg(feature = "ballista")]
 pub use self::{
     host::{HostRows, is_overflow},
-    views::ViewBuffers,
+    views::{ViewBuffers, compact_views},
 };

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayData, ArrayRef, AsArray, ByteView, GenericByteViewArray, NullBufferBuilder};
+use arrow::array::{
+    Array, ArrayData, ArrayRef, AsArray, ByteView, GenericByteViewArray, NullBufferBuilder, make_array,
+};
 use arrow::buffer::Buffer;
 use arrow::datatypes::{BinaryViewType, ByteViewType, DataType, StringViewType};
 use foldhash::fast::RandomState;
@@ -45,8 +47,13 @@ pub fn interleave_views<T: ByteViewType>(arrays: &[&dyn Array], indices: &[(usiz
     Arc::new(unsafe { GenericByteViewArray::<T>::new_unchecked(views.into(), buffers, nulls.finish()) })
 }
 
-/// Copies the values of all views within `data`, where that takes less memory. `None` if nothing changes.
-pub fn compact_views(data: &ArrayData) -> Option<ArrayData> {
+/// Copies the values of all views within `array`, where that takes less memory.
+pub fn compact_views(array: ArrayRef) -> ArrayRef {
+    compact_data(&array.to_data()).map_or(array, make_array)
+}
+
+/// `None` if nothing changes.
+fn compact_data(data: &ArrayData) -> Option<ArrayData> {
     fn compact<T: ByteViewType>(data: &ArrayData) -> Option<ArrayData> {
         let array = GenericByteViewArray::<T>::from(data.clone());
         let held: usize = array.data_buffers().iter().map(Buffer::capacity).sum();
@@ -57,7 +64,7 @@ pub fn compact_views(data: &ArrayData) -> Option<ArrayData> {
         DataType::BinaryView => return compact::<BinaryViewType>(data),
         _ => {}
     }
-    let compacted: Vec<_> = data.child_data().iter().map(compact_views).collect();
+    let compacted: Vec<_> = data.child_data().iter().map(compact_data).collect();
     compacted.iter().any(Option::is_some).then(|| {
         let children = compacted.into_iter().zip(data.child_data());
         let children = children.map(|(compacted, child)| compacted.unwrap_or_else(|| child.clone()));

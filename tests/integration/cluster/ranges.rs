@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ballista::prelude::SessionContextExt;
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::prelude::SessionContext;
 
@@ -81,6 +81,19 @@ async fn rows_of_any_type_reach_their_range_however_the_shuffle_is_set() {
         bench.set(&[setting]).await;
         bench.assert_as_stock(sql).await;
         assert!(bench.uses_ranges(sql).await, "{setting}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_of_views_that_a_cpu_has_sorted_is_stored_with_only_its_own_strings() {
+    let bench = Bench::start(true).await;
+    bench.set(&["gpu_sort.fallback = true", "gpu_sort.device_memory_limit = 0"]).await;
+    bench.set(&["datafusion.execution.batch_size = 100"]).await;
+    let sql = "SELECT arrow_cast(s || repeat('.', 100), 'Utf8View') FROM t ORDER BY k, id";
+    bench.assert_as_stock(sql).await;
+    for batch in bench.client.sql(sql).await.unwrap().collect().await.unwrap() {
+        let views = batch.column(0).as_string_view();
+        assert_eq!(views.data_buffers().iter().map(|it| it.len()).sum::<usize>(), views.total_buffer_bytes_used());
     }
 }
 
