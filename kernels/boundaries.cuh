@@ -11,9 +11,10 @@ struct BoundaryArgs {
   u32 rows;
   u32 width;  // Bytes a value; 0 for a bitmap.
   u32 are_strings;
+  u32 merges_zeros;  // The values are floats, and -0.0 equals 0.0.
 };
 
-// Floats are equal if their bits are, as in the sort's total order.
+// Apart from zeros that are merged, floats are equal if their bits are, as in the sort's total order.
 DEVICE bool have_equal_keys(const BoundaryArgs& args, u32 a, u32 b) {
   if (is_valid(args.validity, a) != is_valid(args.validity, b)) return false;
   if (!is_valid(args.validity, a) || !args.values) return true;
@@ -26,6 +27,8 @@ DEVICE bool have_equal_keys(const BoundaryArgs& args, u32 a, u32 b) {
     return Bytes{static_cast<const u8*>(args.values) + u64(row) * args.width, args.width};
   };
   const Bytes first = bytes_of(a), second = bytes_of(b);
+  // Both are zeros if neither has a bit set beside its sign.
+  if (args.merges_zeros && ((first.word_at(0) | second.word_at(0)) & ~(1ull << (8 * args.width - 1))) == 0) return true;
   return first.length == second.length && first_difference(first, second, 0, first.length) == first.length;
 }
 

@@ -9,6 +9,7 @@ enum class Encoding : u32 {
   UNSIGNED,  // Little-endian, like the next two.
   SIGNED,
   FLOAT,      // IEEE total order.
+  FLOAT_WITH_ONE_ZERO,  // The same, but -0.0 is read as 0.0.
   BYTES,      // Compared first byte first.
   SIGN_FILL,  // Not a key: zero if this 64-bit limb only repeats the sign of the limb below it.
 };
@@ -34,6 +35,7 @@ struct KeyPart {
     switch (encoding) {
       case Encoding::SIGNED: return raw ^ sign;
       case Encoding::FLOAT: return raw ^ (raw & sign ? sign | (sign - 1) : sign);
+      case Encoding::FLOAT_WITH_ONE_ZERO: return raw == sign ? sign : raw ^ (raw & sign ? sign | (sign - 1) : sign);
       case Encoding::SIGN_FILL: return raw + (at[-1] >> 7);
       default: return raw;
     }

@@ -5,6 +5,7 @@ mod algorithm;
 #[cfg(feature = "ballista")]
 pub mod ballista;
 pub mod compute;
+mod corrections;
 mod device;
 mod exec;
 pub mod on_device;

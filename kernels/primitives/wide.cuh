@@ -68,8 +68,7 @@ struct alignas(LIMBS < 4 ? 8 : 16) Wide {
     return is_negative() == other.is_negative() ? is_less : is_negative();
   }
 
-  // As an unsigned number. Returns what did not fit.
-  DEVICE u32 multiply_by(u32 factor) {
+  DEVICE void multiply_by(u32 factor) {
     u64 carry = 0;
 #pragma unroll
     for (u32 limb = 0; limb < LIMBS; ++limb) {
@@ -77,7 +76,6 @@ struct alignas(LIMBS < 4 ? 8 : 16) Wide {
       limbs[limb] = u32(carry);
       carry >>= 32;
     }
-    return u32(carry);
   }
 
   // As an unsigned number, rounding down.

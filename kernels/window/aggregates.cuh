@@ -21,10 +21,13 @@ struct AggregateArgs {
   void* suffixes;
   void* out;
   u32* out_validity;
-  u32* has_overflowed;      // Zeroed. It only rises.
-  u32 limit[WIDEST_LIMBS];  // The largest magnitude that an average may have.
-  u32 average_factor;       // An average is the sum times this, over the count. 0 asks for the sum.
-  u32 width;                // Bytes of a value, and of a result.
+  u32* has_overflowed;  // Zeroed. It only rises: while loading for a value, and later for a result, that is out of bounds.
+  u32 largest_value[WIDEST_LIMBS];  // No sum of values of at most this magnitude can wrap in the tree.
+  u32 lowest_result[WIDEST_LIMBS];
+  u32 highest_result[WIDEST_LIMBS];
+  u32 average_factor;  // An average is the sum times this, over the count. 0 asks for the sum.
+  u32 width;           // Bytes of a value, and of a result.
+  u32 is_signed;
   u32 rows;
   u32 level_begin;  // Of the level that is being built.
   u32 level_size;
@@ -47,23 +50,28 @@ template <u32 LIMBS>
 struct IntegerSum {
   using Value = Wide<LIMBS>;
 
-  // A sum keeps only `width` bytes, so the sign matters just to averages, which are all signed.
   DEVICE static Value load(const AggregateArgs& args, u32 row) {
-    return Value::load(args.values, row, args.width, true);
+    const Value value = Value::load(args.values, row, args.width, args.is_signed);
+    const Value largest = Value::of(args.largest_value), smallest = args.is_signed ? -largest : Value{};
+    if (value < smallest || largest < value) store_relaxed(args.has_overflowed, 1u);
+    return value;
   }
   DEVICE static Value combine(Value a, Value b) { return a + b; }
 
   DEVICE static void finish(const AggregateArgs& args, u32 row, Value sum, u32 count) {
     if (count == 0) set_null(args.out_validity, row);
-    (args.average_factor && count ? average(args, sum, count) : sum).store(args.out, row, args.width);
+    const Value result = args.average_factor && count ? average(args, sum, count) : sum;
+    if (result < Value::of(args.lowest_result) || Value::of(args.highest_result) < result) {
+      store_relaxed(args.has_overflowed, 1u);
+    }
+    result.store(args.out, row, args.width);
   }
 
   // Rounds towards zero.
   DEVICE static Value average(const AggregateArgs& args, Value sum, u32 count) {
     Value magnitude = sum.is_negative() ? -sum : sum;
-    const bool wraps = magnitude.multiply_by(args.average_factor) || magnitude.is_negative();
+    magnitude.multiply_by(args.average_factor);
     magnitude.divide_by(count);
-    if (wraps || Value::of(args.limit) < magnitude) store_relaxed(args.has_overflowed, 1u);
     return sum.is_negative() ? -magnitude : magnitude;
   }
 };

@@ -22,6 +22,7 @@ struct RangeKey {
   NumberKind kind;
   u32 descending;
   u32 nulls_first;
+  u32 merges_zeros;
 };
 
 struct FrameArgs {
@@ -47,8 +48,9 @@ DEVICE Widest in_total_order(Float value) {
 
 // A NaN stays as it is, since an addition may change its bits.
 template <typename Float, typename Bits>
-DEVICE Widest float_key(const void* values, u32 row, const u32* offset) {
+DEVICE Widest float_key(const RangeKey& key, const void* values, u32 row, const u32* offset) {
   Float value = static_cast<const Float*>(values)[row], addend;
+  if (key.merges_zeros && value == 0) value = 0;
   if (offset && value == value) {
     memcpy(&addend, offset, sizeof addend);
     value += addend;
@@ -59,7 +61,7 @@ DEVICE Widest float_key(const void* values, u32 row, const u32* offset) {
 // A key, plus `offset` unless that is null. Integers are extended first, so that the sum cannot wrap.
 DEVICE Widest range_key(const RangeKey& key, const void* values, u32 row, const u32* offset) {
   if (key.kind == NumberKind::FLOAT) {
-    return key.width == 4 ? float_key<float, u32>(values, row, offset) : float_key<double, u64>(values, row, offset);
+    return key.width == 4 ? float_key<float, u32>(key, values, row, offset) : float_key<double, u64>(key, values, row, offset);
   }
   const Widest value = Widest::load(values, row, key.width, key.kind == NumberKind::SIGNED);
   return offset ? value + Widest::of(offset) : value;

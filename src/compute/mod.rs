@@ -124,7 +124,7 @@ fn with_keys(batch: &RecordBatch, keys: &[SortColumn]) -> (Columns, Vec<SortKey>
             columns.push(Arc::clone(&key.values));
             columns.len() - 1
         });
-        SortKey { column, data_type: key.values.data_type().clone(), options: key.options.unwrap_or_default() }
+        SortKey::new(column, key.values.data_type().clone(), key.options.unwrap_or_default())
     });
     let keys = keys.collect();
     (columns, keys)

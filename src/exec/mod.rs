@@ -47,4 +47,6 @@ pub use self::parquet::{GpuParquetSinkExec, can_name_folders};
 pub use self::resident::{GpuTable, ResidentColumn, View, with_gpu_schema};
 pub use self::snapshot::{Snapshot, SnapshotSource, read_partitions};
 pub use self::sort::{GpuSortExec, SortWorkload, StockSort};
-pub use self::window::{Chain, GpuWindowExec, Refusal, window_functions};
+#[cfg(feature = "proto")]
+pub use self::window::restore_modifiers;
+pub use self::window::{Chain, CorrectedWindowExec, GpuWindowExec, Refusal, window_functions};

@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, not_impl_err};
+use datafusion::common::{Result, not_impl_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
+use datafusion::logical_expr::AggregateUDF;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 
 use super::eligibility::reason_to_keep_sort;
 use super::rule::plan_in_parts;
-use crate::exec::{GpuParquetSinkExec, GpuSortExec, GpuWindowExec, Marker, StockSort};
+use crate::corrections::filtered_by_name;
+use crate::exec::{
+    CorrectedWindowExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, Marker, StockSort, restore_modifiers,
+};
 
 /// A node is encoded as its name, this, and its payload.
-const VERSION: &str = "/1";
+const VERSION: &str = "/2";
 
 /// Encodes and decodes [`GpuSortExec`], [`GpuWindowExec`] and [`GpuParquetSinkExec`]. To use it beside other codecs, put it in a
 /// `ComposedPhysicalExtensionCodec`.
@@ -38,6 +42,9 @@ impl PhysicalExtensionCodec for GpuSortCodec {
         _converter: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let payload_of = |name: &str| buf.strip_prefix(name.as_bytes())?.strip_prefix(VERSION.as_bytes());
+        if let (Some(payload), [window]) = (payload_of(CorrectedWindowExec::CODEC_NAME), inputs) {
+            return Ok(CorrectedWindowExec::around(restore_modifiers(window, payload)?));
+        }
         match (payload_of("GpuSortExec"), payload_of("GpuWindowExec"), inputs) {
             (Some(note), _, [top]) => {
                 let note = (!note.is_empty()).then(|| String::from_utf8_lossy(note).into_owned());
@@ -49,6 +56,10 @@ impl PhysicalExtensionCodec for GpuSortCodec {
             }
             _ => not_impl_err!("GpuSortCodec decodes only the nodes of datafusion-gpu-sort"),
         }
+    }
+
+    fn try_decode_udaf(&self, name: &str, _buf: &[u8]) -> Result<Arc<AggregateUDF>> {
+        filtered_by_name(name).ok_or_else(|| not_impl_datafusion_err!("GpuSortCodec has no aggregate {name}"))
     }
 
     fn try_encode(

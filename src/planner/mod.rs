@@ -10,7 +10,6 @@ mod scans;
 mod session;
 mod sinks;
 mod sorts;
-mod window_filters;
 mod windows;
 
 #[cfg(feature = "proto")]

@@ -1,5 +1,6 @@
 //! The rule that undoes ours, for plans that are optimized a second time.
 
+use std::iter::successors;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -8,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::exec::{GpuParquetSinkExec, GpuSortExec, GpuWindowExec};
+use crate::exec::{CorrectedWindowExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec};
 
 /// Puts back the stock nodes of any finished plan within a plan, such as one that a `TableProvider` has made.
 ///
@@ -20,9 +21,8 @@ pub struct RestoreStockNodes;
 impl PhysicalOptimizerRule for RestoreStockNodes {
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _config: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
         let restored = plan.transform_down(|node| {
-            let of_sort = node.downcast_ref().map(GpuSortExec::stock_plan);
-            let of_window = node.downcast_ref().map(GpuWindowExec::stock_plan);
-            let stock = of_sort.or(of_window).or(node.downcast_ref().map(GpuParquetSinkExec::stock_plan)).cloned();
+            // The stock nodes of a window may be corrected ones.
+            let stock = successors(stock_plan_of(&node), |&stock| stock_plan_of(stock)).last().cloned();
             Ok(stock.map_or(Transformed::no(node), Transformed::yes))
         });
         restored.data()
@@ -35,4 +35,14 @@ impl PhysicalOptimizerRule for RestoreStockNodes {
     fn schema_check(&self) -> bool {
         true
     }
+}
+
+fn stock_plan_of(node: &Arc<dyn ExecutionPlan>) -> Option<&Arc<dyn ExecutionPlan>> {
+    let candidates = [
+        node.downcast_ref().map(GpuSortExec::stock_plan),
+        node.downcast_ref().map(GpuWindowExec::stock_plan),
+        node.downcast_ref().map(CorrectedWindowExec::stock_plan),
+        node.downcast_ref().map(GpuParquetSinkExec::stock_plan),
+    ];
+    candidates.into_iter().flatten().next()
 }

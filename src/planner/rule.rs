@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_plan::ExecutionPlan;
@@ -13,7 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use super::sinks::replace_sinks;
 use super::sorts::{Reach, replace_sorts};
 use super::windows::WindowPlanner;
-use crate::exec::{Chain, GpuSortExec, GpuWindowExec, Nested};
+use crate::exec::{Chain, CorrectedWindowExec, GpuSortExec, GpuWindowExec, Nested};
 use crate::options::GpuSortOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -80,7 +80,11 @@ pub(super) fn plan_in_parts(plan: Plan, config: &ConfigOptions) -> Result<(Plan,
 }
 
 fn replace_windows(plan: Plan, options: &GpuSortOptions, one_for_one: bool) -> Result<Plan> {
-    match options.enabled && options.windows && plan.exists(|node| Ok(Chain::is_worth_a_chain(node.as_ref())))? {
+    if !(options.enabled && plan.exists(|node| Ok(Chain::is_worth_a_chain(node.as_ref())))?) {
+        return Ok(plan);
+    }
+    let plan = plan.transform_up(|node| Ok(Transformed::yes(CorrectedWindowExec::around(node))))?.data;
+    match options.windows {
         true => WindowPlanner { options, one_for_one, in_parts: plan_in_parts }.replace_windows(plan),
         false => Ok(plan),
     }

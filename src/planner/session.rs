@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWindows;
 
 use super::restore::RestoreStockNodes;
 use super::rule::GpuSortRule;
 use super::scans::SnapshotLargeTables;
-use super::window_filters::InlineWindowFilters;
+use crate::corrections::{MergeSignedZeros, MoveFiltersToArguments, SafeWindowLimits, WidenRangeKeys};
 use crate::device::{DeviceChoice, fleet};
 use crate::exec::with_gpu_schema;
 use crate::options::GpuSortOptions;
@@ -39,10 +40,16 @@ impl GpuSortSessionExt for SessionStateBuilder {
         if [inherited, added].concat().iter().any(|rule| (rule.as_ref() as &dyn Any).is::<GpuSortRule>()) {
             return self;
         }
-        self.physical_optimizers().get_or_insert_default().rules.insert(0, Arc::new(RestoreStockNodes));
+        let physical_rules = &mut self.physical_optimizers().get_or_insert_default().rules;
+        for rule in physical_rules.iter_mut().filter(|rule| (rule.as_ref() as &dyn Any).is::<LimitPushPastWindows>()) {
+            *rule = Arc::new(SafeWindowLimits(LimitPushPastWindows::new()));
+        }
+        physical_rules.insert(0, Arc::new(RestoreStockNodes));
+        self.analyzer().get_or_insert_default().rules.insert(0, Arc::new(WidenRangeKeys));
         let default_catalog = self.config().get_or_insert_default().options().catalog.default_catalog.clone();
         *self.catalog_list() = Some(with_gpu_schema(self.catalog_list().take(), default_catalog));
-        self.with_analyzer_rule(Arc::new(InlineWindowFilters))
+        self.with_analyzer_rule(Arc::new(MoveFiltersToArguments { is_plan_sent: false }))
+            .with_analyzer_rule(Arc::new(MergeSignedZeros))
             .with_analyzer_rule(Arc::new(SnapshotLargeTables))
             .with_physical_optimizer_rule(Arc::new(GpuSortRule::new()))
     }

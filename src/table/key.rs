@@ -14,6 +14,14 @@ pub struct SortKey {
     /// Must be [`is_sortable`].
     pub data_type: DataType,
     pub options: SortOptions,
+    /// Whether `-0.0` ties with `0.0`. Only a flat column of floats may have this.
+    pub merges_zeros: bool,
+}
+
+impl SortKey {
+    pub fn new(column: usize, data_type: DataType, options: SortOptions) -> Self {
+        Self { column, data_type, options, merges_zeros: false }
+    }
 }
 
 /// Whether the device can order rows by a key of this type.

@@ -35,7 +35,7 @@ fn sample() -> RecordBatch {
 }
 
 fn key(batch: &RecordBatch, column: usize, options: SortOptions) -> SortKey {
-    SortKey { column, data_type: batch.column(column).data_type().clone(), options }
+    SortKey::new(column, batch.column(column).data_type().clone(), options)
 }
 
 fn build(workspace: &Arc<Workspace>, batches: &[RecordBatch], keys: &[SortKey]) -> Arc<DeviceTable> {

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::catalog::MemTable;
 use datafusion::error::Result;
@@ -32,6 +33,11 @@ pub fn forced_config() -> SessionConfig {
         .set_str("gpu_sort.device", &device())
         .set_str("gpu_sort.min_rows", "0")
         .set_str("gpu_sort.fallback", "false")
+}
+
+/// The plugin on a machine without a GPU.
+pub fn cpu_config() -> SessionConfig {
+    stock_config().with_option_extension(GpuSortOptions::default()).set_str("gpu_sort.device", "999")
 }
 
 /// The device is warm, and the cost model decides.
@@ -158,6 +164,16 @@ impl Outcome {
 
     pub fn text(&self) -> String {
         pretty_format_batches(&self.batches).unwrap().to_string()
+    }
+
+    /// As text, with `NULL` for a null.
+    pub fn last_column(&self) -> Vec<String> {
+        let of_batch = |batch: &RecordBatch| {
+            let options = FormatOptions::new().with_null("NULL");
+            let values = ArrayFormatter::try_new(batch.columns().last().unwrap(), &options).unwrap();
+            (0..batch.num_rows()).map(|row| values.value(row).to_string()).collect::<Vec<_>>()
+        };
+        self.batches.iter().flat_map(of_batch).collect()
     }
 
     #[track_caller]

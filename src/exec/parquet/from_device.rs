@@ -98,11 +98,8 @@ async fn cut_into_files(
     }
 
     let columns: Vec<_> = names.partition_columns.iter().map(|(_, input)| sorted.columns[*input]).collect();
-    let key = |&column: &usize| SortKey {
-        column,
-        data_type: sorted.schema.field(column).data_type().clone(),
-        options: Default::default(),
-    };
+    let key =
+        |&column: &usize| SortKey::new(column, sorted.schema.field(column).data_type().clone(), Default::default());
     let partition_keys: Vec<_> = columns.iter().map(key).collect();
     let can_order = !sorted.has_limit && partition_keys.iter().all(|key| order.table().can_order_by(key));
     decline_unless(can_order, "it cannot order these rows by their partitions")?;

@@ -97,7 +97,7 @@ async fn upload_parts(
     let mask = view.has_conditions().then_some(computed.len());
     let columns: Vec<_> = (0..computed.len()).filter(|&column| computed[column].is_some()).chain(mask).collect();
     if !columns.is_empty() {
-        let of_mask = mask.map(|column| SortKey { column, data_type: DataType::Boolean, options: Default::default() });
+        let of_mask = mask.map(|column| SortKey::new(column, DataType::Boolean, Default::default()));
         let keys: Vec<_> =
             request.keys.iter().filter(|key| columns.contains(&key.column)).cloned().chain(of_mask).collect();
         let payload = with_placeholders(request.payload, |column| columns.contains(&column));

@@ -122,7 +122,7 @@ mod tests {
             let numbers: ArrayRef = Arc::new(Int32Array::from(vec![0; column.len()]));
             let batch = RecordBatch::try_from_iter([("n", numbers), ("text", column)]).unwrap();
             let data_type = batch.column(key_column).data_type().clone();
-            let key = SortKey { column: key_column, data_type, options: Default::default() };
+            let key = SortKey::new(key_column, data_type, Default::default());
             let size = SizeEstimator::new(&batch.schema(), &[key]).measure(batch.columns(), batch.num_rows());
             CostModel { options, workload, side_by_side: 1 }.pays_when_warm(size)
         };

@@ -28,7 +28,7 @@ impl SortKeys {
                 },
                 Column::index,
             );
-            Ok(SortKey { column, data_type: key.expr.data_type(&input_schema)?, options: key.options })
+            Ok(SortKey::new(column, key.expr.data_type(&input_schema)?, key.options))
         });
         Ok(Self { columns: columns.collect::<Result<_>>()?, input_schema, computed })
     }

@@ -9,8 +9,8 @@ use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 
+use super::corrected::window_functions;
 use super::plan::WindowPlan;
-use super::translate::window_functions;
 use crate::exec::cost::Workload;
 use crate::exec::input::BufferedInput;
 use crate::table::InputSize;

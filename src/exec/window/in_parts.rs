@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, make_comparator};
 use datafusion::common::Result;
+use datafusion::common::utils::normalize_float_zero;
 use datafusion::execution::SendableRecordBatchStream;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -156,7 +157,11 @@ impl Parts {
         let has_our_keys = |other: usize| -> TableResult<bool> {
             let theirs = columns_at(other)?;
             for key in self.plan.chain.windows().flat_map(|window| &window.partition_by) {
-                if make_comparator(&ours[key.column], &theirs[key.column], key.options)?(0, 0).is_ne() {
+                let [ours, theirs] = [&ours, &theirs].map(|columns| match key.merges_zeros {
+                    true => normalize_float_zero(&columns[key.column]),
+                    false => Arc::clone(&columns[key.column]),
+                });
+                if make_comparator(&ours, &theirs, key.options)?(0, 0).is_ne() {
                     return Ok(false);
                 }
             }

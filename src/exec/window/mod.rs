@@ -1,5 +1,6 @@
 //! `GpuWindowExec`. [`translate`] turns stock nodes into a plan for the table layer, and [`driver`] runs that.
 
+mod corrected;
 mod cost;
 mod driver;
 mod in_parts;
@@ -11,5 +12,8 @@ mod portable;
 mod tests;
 mod translate;
 
+pub use self::corrected::{CorrectedWindowExec, window_functions};
 pub use self::node::GpuWindowExec;
-pub use self::translate::{Chain, Refusal, window_functions};
+#[cfg(feature = "proto")]
+pub use self::portable::restore_modifiers;
+pub use self::translate::{Chain, Refusal};

@@ -17,8 +17,9 @@ use datafusion::physical_plan::{
     InputDistributionRequirements, PlanProperties, ReplaceChildrenOptions,
 };
 
+use super::corrected::window_functions;
 use super::plan::WindowPlan;
-use super::translate::{Chain, window_functions};
+use super::translate::Chain;
 use super::{driver, in_parts};
 use crate::exec::execution::{Execution, NodeState};
 use crate::exec::fallback::Replanner;
@@ -73,8 +74,9 @@ impl GpuWindowExec {
 
     #[cfg(feature = "proto")]
     pub(crate) fn decode(payload: &[u8], top: &Arc<dyn ExecutionPlan>, in_parts: Replanner) -> Result<Self> {
-        let (stock, keeps_order) = super::portable::decode(payload, top)?;
-        Self::of_nodes(&stock, keeps_order, in_parts)
+        let &[keeps_order, a, b, c, d] = payload else { return internal_err!("a {NAME} is cut short") };
+        let stock = StockNodes::from_top(top, u32::from_le_bytes([a, b, c, d]) as usize);
+        Self::of_nodes(&stock, keeps_order != 0, in_parts)
     }
 
     /// The top of the nodes that this one has replaced.
@@ -260,7 +262,7 @@ impl ExecutionPlan for GpuWindowExec {
         &self,
         context: &datafusion::physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
     ) -> Result<Option<datafusion_proto::protobuf::PhysicalPlanNode>> {
-        let payload = super::portable::encode(&self.plan.stock, self.keeps_order)?;
+        let payload = [&[self.keeps_order.into()][..], &(self.nodes().len() as u32).to_le_bytes()].concat();
         crate::exec::marker::Marker::encode(NAME, payload, self.stock_plan(), context)
     }
 }

@@ -59,8 +59,7 @@ impl Converter {
             Conversion::RowFormat(data_type, options) => Self::RowFormat(row_converter(data_type, *options)?),
             Conversion::Dictionary(values) => {
                 let options = leaf.key_options.iter().copied().chain([leaf.ranked_by()]);
-                let keys: Vec<_> =
-                    options.map(|options| SortKey { column: 0, data_type: values.clone(), options }).collect();
+                let keys: Vec<_> = options.map(|options| SortKey::new(0, values.clone(), options)).collect();
                 let builder = TableBuilder::new(Arc::clone(workspace), &Schema::empty(), &keys)?;
                 Self::Dictionary(DictionaryEncoder::new(values), Box::new(builder))
             }

@@ -18,6 +18,7 @@ struct BoundaryArgs {
     rows: u32,
     width: u32,
     are_strings: u32,
+    merges_zeros: u32,
 }
 
 const MARK_KEY_CHANGES: Kernel<BoundaryArgs> = Kernel::new(c"mark_key_changes", MAP_THREADS);
@@ -36,6 +37,7 @@ impl RowOrder {
                 validity: if table.dictionaries.contains_key(&leaf) { DevicePtr::NULL } else { column.validity_ptr() },
                 width: column.storage.stride() as u32,
                 are_strings: matches!(column.storage, Storage::Strings(_)).into(),
+                merges_zeros: key.merges_zeros.into(),
                 ..no_key
             }));
         }

@@ -14,6 +14,7 @@ pub enum Encoding {
     Unsigned,
     Signed,
     Float,
+    FloatWithOneZero,
     Bytes,
     SignFill,
 }

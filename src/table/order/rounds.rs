@@ -27,10 +27,10 @@ pub fn refine_by_keys(
     stream.keep_alive(table);
     let (mut steps, mut reranked, mut seen) = (KeySteps::new(stream, table.rows), Vec::new(), HashSet::new());
     // A second key on the same column has no ties to break.
-    for key in keys.iter().filter(|key| seen.insert(key.column)) {
+    for key in keys.iter().filter(|key| seen.insert((key.column, key.merges_zeros))) {
         for (leaf, column) in table.key_leaves(key)? {
             match (&table.layout.leaves[leaf].conversion, table.dictionaries.get(&leaf)) {
-                (Conversion::None, _) => steps.push(column, key.options),
+                (Conversion::None, _) => steps.push(column, key),
                 (_, Some(dictionary)) if dictionary.ranked_by != key.options => {
                     reranked.push(rerank(stream, dictionary, column, table.rows, key.options)?);
                     steps.push_encoded(&reranked[reranked.len() - 1]);
@@ -65,7 +65,7 @@ pub fn rank_rows(stream: &Stream, table: &Arc<DeviceTable>, key: &SortKey) -> Ta
 /// The same for the one column of a dictionary's table.
 pub fn rank_values(stream: &Stream, values: &Arc<DeviceTable>, options: SortOptions) -> TableResult<Ranks> {
     let data_type = values.layout.type_of(0).ok_or_else(|| invalid("a dictionary has no values"))?.clone();
-    rank_rows(stream, values, &SortKey { column: 0, data_type, options })
+    rank_rows(stream, values, &SortKey::new(0, data_type, options))
 }
 
 /// The ranks that the rows of a dictionary column have under other options.

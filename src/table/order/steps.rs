@@ -10,6 +10,7 @@ use super::strings::StringKey;
 use crate::algorithm::tuning::PACK_MAX_FIELDS;
 use crate::device::{DevicePtr, DeviceResult, Stream};
 use crate::table::column::{DeviceColumn, INLINE_BYTES, Storage};
+use crate::table::key::SortKey;
 
 const LIMB_BYTES: usize = 8;
 
@@ -49,13 +50,13 @@ impl<'a> KeySteps<'a> {
     }
 
     /// Appends a key. Its column must live until the last word has been sorted by.
-    pub fn push(&mut self, column: &DeviceColumn, options: SortOptions) {
-        self.steps.extend(steps_of(column, column.validity_ptr(), options, self.rows));
+    pub fn push(&mut self, column: &DeviceColumn, key: &SortKey) {
+        self.steps.extend(steps_of(column, column.validity_ptr(), key.options, key.merges_zeros, self.rows));
     }
 
     /// Appends a key whose values already say the direction, and where nulls go.
     pub fn push_encoded(&mut self, column: &DeviceColumn) {
-        self.steps.extend(steps_of(column, DevicePtr::NULL, SortOptions::default(), self.rows));
+        self.steps.extend(steps_of(column, DevicePtr::NULL, SortOptions::default(), false, self.rows));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -113,8 +114,14 @@ impl<'a> KeySteps<'a> {
     }
 }
 
-fn steps_of(column: &DeviceColumn, validity: DevicePtr, options: SortOptions, rows: usize) -> Vec<Step> {
-    use Encoding::{Bit, Bytes, Float, Signed, Unsigned};
+fn steps_of(
+    column: &DeviceColumn,
+    validity: DevicePtr,
+    options: SortOptions,
+    merges_zeros: bool,
+    rows: usize,
+) -> Vec<Step> {
+    use Encoding::{Bit, Bytes, Float, FloatWithOneZero, Signed, Unsigned};
 
     let descending = options.descending;
     let stride = column.storage.stride();
@@ -159,6 +166,7 @@ fn steps_of(column: &DeviceColumn, validity: DevicePtr, options: SortOptions, ro
         _ if stride > LIMB_BYTES => {
             steps.push(Step::Wide { lowest: part(0, LIMB_BYTES, Unsigned), limbs: stride / LIMB_BYTES, descending });
         }
+        _ if merges_zeros => steps.push(step(0, stride, FloatWithOneZero)),
         (_, data_type) if data_type.is_floating() => steps.push(step(0, stride, Float)),
         (_, data_type) if data_type.is_unsigned_integer() => steps.push(step(0, stride, Unsigned)),
         _ => steps.push(step(0, stride, Signed)),

@@ -17,7 +17,7 @@ fn pairs(part: &Part) -> Vec<(u32, u32)> {
 
 #[test]
 fn ranges_are_stable_and_nearly_full_whatever_the_skew() {
-    let keys = [SortKey { column: 0, data_type: DataType::UInt32, options: SortOptions::default() }];
+    let keys = [SortKey::new(0, DataType::UInt32, SortOptions::default())];
     for seed in 0..200 {
         let random = &mut StdRng::seed_from_u64(seed);
         let (distinct, step_per_run) = (*[1, 3, 1000].choose(random).unwrap(), *[0, 500, 1000].choose(random).unwrap());

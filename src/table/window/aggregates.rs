@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::iter::successors;
+use std::ops::RangeInclusive;
 
 use arrow::datatypes::{DataType, i256};
 
@@ -11,7 +12,7 @@ use super::ordered::OrderedRows;
 use super::program::{Frame, Window};
 use crate::algorithm::tuning::{MAP_THREADS, TREE_FAN_OUT};
 use crate::algorithm::{RawBitIndex, map_blocks};
-use crate::device::{DevicePtr, DeviceResult, Kernel, Stream};
+use crate::device::{DeviceBuffer, DevicePtr, DeviceResult, Kernel, Stream};
 use crate::table::column::{DeviceColumn, fixed_width};
 use crate::table::error::{TableError, TableResult, invalid};
 use crate::table::key::SortKey;
@@ -32,9 +33,12 @@ struct AggregateArgs {
     out: DevicePtr,
     out_validity: DevicePtr,
     has_overflowed: DevicePtr,
-    limit: [u32; 8],
+    largest_value: [u32; 8],
+    lowest_result: [u32; 8],
+    highest_result: [u32; 8],
     average_factor: u32,
     width: u32,
+    is_signed: u32,
     rows: u32,
     level_begin: u32,
     level_size: u32,
@@ -55,23 +59,17 @@ const SUM_128: Aggregate = Aggregate::new([c"load_sum_128", c"build_sum_128", c"
 const SUM_256: Aggregate = Aggregate::new([c"load_sum_256", c"build_sum_256", c"aggregate_sum_256"], 32);
 const COUNT_FRAMES: Kernel<AggregateArgs> = Kernel::new(c"count_frames", MAP_THREADS);
 
-/// An average's sum needs 10 digits more than its values for 2^31 rows, and the result's digits after the point.
-const DIGITS_FOR_ROWS: u8 = 10;
-
 impl Aggregate {
     const fn new([load, build, aggregate]: [&'static CStr; 3], value_bytes: usize) -> Self {
         let (load, build) = (Kernel::new(load, MAP_THREADS), Kernel::new(build, MAP_THREADS));
         Self { load, build, aggregate: Kernel::new(aggregate, MAP_THREADS), value_bytes }
     }
 
-    /// The narrowest integer sum of at least so many bytes.
-    fn sum_of(bytes: usize) -> &'static Self {
-        [&SUM_64, &SUM_128].into_iter().find(|sum| sum.value_bytes >= bytes).unwrap_or(&SUM_256)
-    }
-
+    /// Returns false, and computes nothing, if `args` has an overflow flag and a value is too large for the tree.
+    ///
     /// # Safety
     /// All of `args` but the tree is as this aggregate's kernels need it.
-    unsafe fn run(&self, stream: &Stream, args: AggregateArgs) -> DeviceResult<()> {
+    unsafe fn run(&self, stream: &Stream, args: AggregateArgs) -> DeviceResult<bool> {
         let rows = args.rows as usize;
         let levels: Vec<_> = successors(Some(rows), |&size| (size > 1).then(|| size.div_ceil(TREE_FAN_OUT))).collect();
         let allocate = || stream.allocate::<u8>(levels.iter().sum::<usize>() * self.value_bytes);
@@ -80,12 +78,16 @@ impl Aggregate {
         // SAFETY: by the caller's contract, and each buffer has all levels. The top one has no blocks to build.
         unsafe {
             stream.launch(&self.load, map_blocks(rows), &args)?;
+            if args.has_overflowed != DevicePtr::NULL && stream.read::<u32>(args.has_overflowed)? != 0 {
+                return Ok(false);
+            }
             for &size in &levels[..levels.len() - 1] {
                 (args.level_begin, args.level_size) = (args.level_begin + args.level_size, size as u32);
                 stream.launch(&self.build, map_blocks(size), &args)?;
             }
-            stream.launch(&self.aggregate, map_blocks(rows), &args)
+            stream.launch(&self.aggregate, map_blocks(rows), &args)?;
         }
+        Ok(true)
     }
 }
 
@@ -138,38 +140,74 @@ pub fn sum(
 ) -> TableResult<DeviceColumn> {
     let (stream, sums) = (ordered.stream, ordered.new_column(&window.result_type, true)?);
     let (args, valid) = (args_over(ordered, window, frame, &sums)?, ordered.valid_slots(Some(value))?);
-    let (values, has_overflowed) = (ordered.table().flat_column(value)?, stream.filled::<u32>(1, 0)?);
+    let values = ordered.table().flat_column(value)?;
     let width = fixed_width(&values.data_type)?;
     if width != sums.storage.stride() || width % 4 != 0 {
         return Err(invalid(format!("{} cannot be summed as {}", values.data_type, sums.data_type)));
     }
-
-    let (aggregate, factor, limit) = match (decimal_parts(&values.data_type), decimal_parts(&sums.data_type)) {
-        _ if values.data_type == DataType::Float64 => (&FLOAT_SUM, 1, i256::ZERO),
-        (Some((precision, scale)), Some((result_precision, result_scale))) if is_average => {
-            let more_digits = result_scale.abs_diff(scale);
-            let bits = f64::from(precision + more_digits + DIGITS_FOR_ROWS) * 10f64.log2() + 1.0;
-            let limit = i256::from_i128(10).wrapping_pow(result_precision.into()) - i256::ONE;
-            (Aggregate::sum_of(width.max((bits / 8.0).ceil() as usize)), 10u32.pow(more_digits.into()), limit)
-        }
-        _ => (Aggregate::sum_of(width), 1, i256::from_i128(i64::MAX.into())),
-    };
+    let factor = 10u32.pow(scale_of(&sums.data_type).abs_diff(scale_of(&values.data_type)).into());
     let args = AggregateArgs {
         valid: valid.raw(),
         values: values.values.ptr(),
         validity: values.validity_ptr(),
-        has_overflowed: has_overflowed.ptr(),
-        limit: limbs(limit),
         average_factor: if is_average { factor } else { 0 },
         width: width as u32,
+        is_signed: (!values.data_type.is_unsigned_integer()).into(),
         ..args
     };
-    // SAFETY: the values and the sums have `width` bytes a row, which is no more than the aggregate's value has.
-    unsafe { aggregate.run(stream, args) }?;
-    if is_average && stream.read::<u32>(has_overflowed.ptr())? != 0 {
-        return Err(TableError::LeftToCpu("an average does not fit its type".into()));
+    if values.data_type == DataType::Float64 {
+        // SAFETY: the values and the sums are doubles.
+        unsafe { FLOAT_SUM.run(stream, args) }?;
+        return Ok(sums);
     }
-    Ok(sums)
+
+    // The narrowest tree that the values allow is the fastest.
+    let results = range_of(&sums.data_type)?;
+    for aggregate in [SUM_64, SUM_128, SUM_256].iter().filter(|aggregate| aggregate.value_bytes >= width) {
+        let has_overflowed = stream.filled::<u32>(1, 0)?;
+        let largest_sum = largest_signed(aggregate.value_bytes);
+        let args = AggregateArgs {
+            has_overflowed: has_overflowed.ptr(),
+            largest_value: limbs(largest_sum / i256::from_i128(i128::from(args.rows.max(1)) * i128::from(factor))),
+            lowest_result: limbs((-largest_sum).max(*results.start())),
+            highest_result: limbs(largest_sum.min(*results.end())),
+            ..args
+        };
+        // SAFETY: the values and the sums have `width` bytes a row, which is no more than the aggregate's value has.
+        if unsafe { aggregate.run(stream, args) }? {
+            return check_overflow(stream, &has_overflowed).map(|()| sums);
+        }
+    }
+    Err(TableError::LeftToCpu("a sum may need more than 256 bits".into()))
+}
+
+/// The CPU reports the overflow, unless the query ends before it reaches that row.
+pub fn check_overflow(stream: &Stream, has_overflowed: &DeviceBuffer) -> TableResult<()> {
+    match stream.read::<u32>(has_overflowed.ptr())? {
+        0 => Ok(()),
+        _ => Err(TableError::LeftToCpu("a sum or an average does not fit its type".into())),
+    }
+}
+
+fn largest_signed(bytes: usize) -> i256 {
+    i256::MAX >> (8 * (size_of::<i256>() - bytes)) as u8
+}
+
+/// The integers that a value of this type may be stored as.
+fn range_of(data_type: &DataType) -> TableResult<RangeInclusive<i256>> {
+    if let Some((digits, _)) = decimal_parts(data_type) {
+        let highest = i256::from_i128(10).wrapping_pow(digits.into()) - i256::ONE;
+        return Ok(-highest..=highest);
+    }
+    let highest = largest_signed(fixed_width(data_type)?);
+    Ok(match data_type.is_unsigned_integer() {
+        true => i256::ZERO..=highest + highest + i256::ONE,
+        false => -highest - i256::ONE..=highest,
+    })
+}
+
+fn scale_of(data_type: &DataType) -> i8 {
+    decimal_parts(data_type).map_or(0, |(_, scale)| scale)
 }
 
 fn decimal_parts(data_type: &DataType) -> Option<(u8, i8)> {

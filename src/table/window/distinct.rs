@@ -1,5 +1,6 @@
 //! The launch plan of `kernels/window/distinct.cuh`.
 
+use super::aggregates::check_overflow;
 use super::ordered::OrderedRows;
 use super::program::{Frame, Window};
 use crate::algorithm::tuning::MAP_THREADS;
@@ -19,8 +20,10 @@ struct DistinctArgs {
     slots: DevicePtr,
     values: DevicePtr,
     changes: DevicePtr,
+    high_changes: DevicePtr,
     out: DevicePtr,
     out_validity: DevicePtr,
+    has_overflowed: DevicePtr,
     rows: u32,
 }
 
@@ -45,6 +48,8 @@ pub fn total(
 
     let (totals, valid) = (ordered.new_column(&window.result_type, is_sum)?, ordered.valid_slots(Some(value.column))?);
     let (frames, changes) = (ordered.frames(window, frame)?, stream.filled::<u64>(rows + 1, 0)?);
+    let high_changes = is_sum.then(|| stream.filled::<u64>(rows + 1, 0)).transpose()?;
+    let has_overflowed = stream.filled::<u32>(1, 0)?;
     let values = ordered.table().flat_column(value.column)?;
     if totals.storage.stride() != size_of::<u64>() || (is_sum && values.storage != totals.storage) {
         return Err(invalid("distinct values are totalled in 64 bits"));
@@ -57,15 +62,19 @@ pub fn total(
         slots: by_value.values.ptr(),
         values: if is_sum { values.values.ptr() } else { DevicePtr::NULL },
         changes: changes.ptr(),
+        high_changes: high_changes.as_ref().map_or(DevicePtr::NULL, |changes| changes.ptr()),
+        has_overflowed: has_overflowed.ptr(),
         out: totals.values.ptr(),
         out_validity: totals.validity_ptr(),
         rows: rows as u32,
     };
-    // SAFETY: every buffer has a value for each row or slot, and `changes` has one more. A sum has a validity.
+    // SAFETY: every buffer has a value for each row or slot, and the changes have one more. A sum has a validity.
     unsafe {
         stream.launch(&MARK_DISTINCT_VALUES, map_blocks(rows), &args)?;
-        exclusive_scan(stream, changes.ptr(), rows + 1)?;
+        for changes in [&changes].into_iter().chain(&high_changes) {
+            exclusive_scan(stream, changes.ptr(), rows + 1)?;
+        }
         stream.launch(&WRITE_DISTINCT_TOTALS, map_blocks(rows), &args)?;
     }
-    Ok(totals)
+    check_overflow(stream, &has_overflowed).map(|()| totals)
 }

@@ -49,6 +49,7 @@ struct RangeKey {
     kind: NumberKind,
     descending: u32,
     nulls_first: u32,
+    merges_zeros: u32,
 }
 
 #[repr(C)]
@@ -122,6 +123,7 @@ impl RangeKey {
             },
             descending: key.options.descending.into(),
             nulls_first: key.options.nulls_first.into(),
+            merges_zeros: key.merges_zeros.into(),
         })
     }
 }
@@ -141,7 +143,7 @@ impl FrameBound {
             }
             Bound::Range(RangeOffset::Computed(column)) => match table.flat_column(column)? {
                 bounds if bounds.storage.stride() == key.width as usize => range(bounds.values.ptr(), i256::ZERO),
-                _ => return Err(invalid("RANGE bounds must have their key's type")),
+                _ => return Err(invalid("RANGE bounds must have their key's width")),
             },
         })
     }

@@ -61,7 +61,7 @@ pub enum Function {
         counted: Option<usize>,
         frame: Frame,
     },
-    /// Integers, decimals and durations wrap.
+    /// One that does not fit its type leaves the whole program to the CPU.
     Sum {
         value: usize,
         frame: Frame,
@@ -120,7 +120,7 @@ pub enum RangeOffset {
     /// This is added to the current row's key, whichever the direction of the order.
     Integer(i256),
     Float(f64),
-    /// The bound of each row is in this column, which has the key's type.
+    /// The bound of each row is in this column, which has the key's width.
     Computed(usize),
 }
 

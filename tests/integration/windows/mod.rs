@@ -1,13 +1,16 @@
 //! `GpuWindowExec`.
 
+mod calendar;
 mod cases;
+mod corrections;
 mod plans;
 mod property;
 mod reference;
 mod room;
 mod values;
 
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_gpu_sort::GpuSortOptions;
 
 use crate::harness::*;
 
@@ -34,4 +37,14 @@ fn assert_on_device(outcome: &Outcome) {
     for window in windows {
         assert!(metric_of(window, "gpu_rows") > 0 && metric_of(window, "cpu_rows") == 0, "{plan}");
     }
+}
+
+/// On the device if `config` forces that, and otherwise on the CPU.
+#[track_caller]
+fn assert_placed_as(outcome: &Outcome, config: &SessionConfig) {
+    if is_forced(config) { assert_on_device(outcome) } else { assert_eq!(outcome.metric("gpu_rows"), 0) }
+}
+
+fn is_forced(config: &SessionConfig) -> bool {
+    config.options().extensions.get::<GpuSortOptions>().unwrap().min_rows == Some(0)
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use datafusion::arrow::array::*;
 use datafusion::arrow::compute::{SortOptions, cast, concat, sort_to_indices, take};
 use datafusion::arrow::datatypes::{DataType, TimeUnit, UInt64Type, i256};
+use datafusion::prelude::SessionConfig;
 use datafusion_gpu_sort::GpuTable;
 use rand::prelude::*;
 
-use super::assert_on_device;
 use super::reference::{Frame, Function, Units, Window, array_of_integers};
+use super::{assert_placed_as, is_forced};
 use crate::generate::{Generator, decode, flat_types, nested_types};
 use crate::harness::*;
 use crate::resident::table_with_decoys;
@@ -51,7 +52,16 @@ fn modest_numbers(random: &mut StdRng, data_type: &DataType, rows: usize, spread
     }
 }
 
-fn draw_table(random: &mut StdRng) -> Table {
+/// Arrow cannot join the batches of these types for DataFusion's sort and windows, which then fail.
+fn within_stocks_limits(data_type: DataType) -> DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => DataType::Dictionary(DataType::Int32.into(), values),
+        DataType::RunEndEncoded(_, values) => values.data_type().clone(),
+        other => other,
+    }
+}
+
+fn draw_table(random: &mut StdRng, is_for_device: bool) -> Table {
     use DataType::*;
     let decimals = [Decimal32(5, 2), Decimal64(12, 2), Decimal128(15, 2), Decimal128(34, 3), Decimal256(50, 1)];
     let of = |random: &mut StdRng, types: &[DataType]| [types, &decimals].concat().choose(random).unwrap().clone();
@@ -62,6 +72,10 @@ fn draw_table(random: &mut StdRng) -> Table {
     let averaged = of(random, &[Float64, Duration(TimeUnit::Second)]);
     let (partition, order, any) = (any_type(random, 4), any_type(random, 4), any_type(random, 12));
     let types = [Int64, partition, order, range, any, flat_type(random), summed, averaged, Boolean, Utf8View, Int64];
+    let types = if is_for_device { types } else { types.map(within_stocks_limits) };
+    // Sums of large values may fit their type, or just not.
+    let largest_summand =
+        *[99_999, 99_999, i128::from(i64::MAX / 64), i128::from(i64::MAX / 4)].choose(random).unwrap();
     let mut generators: Vec<_> = types.iter().map(|_| Generator::new(random)).collect();
 
     let (mut batches, mut first) = (Vec::new(), 0);
@@ -74,9 +88,14 @@ fn draw_table(random: &mut StdRng) -> Table {
                 RANGE => {
                     modest_numbers(random, data_type, rows, if data_type.is_integer() { 20 } else { 900 }, range_centre)
                 }
-                _ if column == AVERAGED || (column == SUMMED && *data_type == Float64) => {
-                    modest_numbers(random, data_type, rows, 99_999, 0)
-                }
+                SUMMED | AVERAGED | INTEGER => match data_type {
+                    UInt64 => modest_numbers(random, data_type, rows, largest_summand, largest_summand),
+                    Int64 | Duration(_) | Decimal128(34, _) if random.random() => {
+                        modest_numbers(random, data_type, rows, largest_summand, 0)
+                    }
+                    Int64 => modest_numbers(random, data_type, rows, 5, 0),
+                    _ => modest_numbers(random, data_type, rows, 99_999, 0),
+                },
                 _ => generator.array(data_type, rows),
             });
         batches.push(batch(columns.collect()));
@@ -94,7 +113,7 @@ fn draw_frame(random: &mut StdRng, units: Units) -> (Frame, String) {
     let mut offset = || {
         random
             .random_bool(0.75)
-            .then(|| *[0, 0, 1, 2, 5, 17, 100].choose(random).unwrap() * if random.random() { 1 } else { -1 })
+            .then(|| *[0, 0, 1, 2, 5, 17, 100, 300].choose(random).unwrap() * if random.random() { 1 } else { -1 })
     };
     let (start, end) = match (offset(), offset()) {
         (Some(start), Some(end)) if start > end => (Some(end), Some(start)),
@@ -196,9 +215,9 @@ fn draw_function(random: &mut StdRng) -> Function {
     *[&ranks[..], &others].concat().choose(random).unwrap()
 }
 
-async fn check(seed: u64) {
+async fn check(seed: u64, config: SessionConfig) {
     let random = &mut StdRng::seed_from_u64(seed);
-    let table = draw_table(random);
+    let table = draw_table(random, is_forced(&config));
     let mut functions: Vec<_> = (0..random.random_range(1..4)).map(|_| draw_function(random)).collect();
     let top = random.random_bool(0.25).then(|| random.random_range(1..4));
     functions.extend(top.map(|_| *[Function::RowNumber, Function::Rank, Function::DenseRank].choose(random).unwrap()));
@@ -209,7 +228,7 @@ async fn check(seed: u64) {
 
     // One partition is returned in the order of the last window, and several in that of the input.
     let (partitions, batch_size) = (*[1, 3].choose(random).unwrap(), *[7, 8192].choose(random).unwrap());
-    let session = session(forced_config().with_target_partitions(partitions).with_batch_size(batch_size));
+    let session = session(config.clone().with_target_partitions(partitions).with_batch_size(batch_size));
     let (schema, batches) = (table.batches[0].schema(), table.batches.chunks(table.batches.len().div_ceil(partitions)));
     let (batches, mut sql): (Vec<_>, _) = (batches.map(<[_]>::to_vec).collect(), sql);
     match seed % 4 {
@@ -220,9 +239,13 @@ async fn check(seed: u64) {
         1 => drop(session.register_table("t", Arc::new(GpuTable::try_new(schema, batches).unwrap()))),
         _ => register(&session, "t", batches),
     }
-    let outcome = try_run(&session, &sql).await.unwrap_or_else(|error| panic!("seed {seed}: {sql}: {error}"));
     println!("seed {seed}: {sql}\n{}", table.batches[0].schema());
-    assert_on_device(&outcome);
+    let outcome = match (try_run(&session, &sql).await, windows.iter().any(Window::overflows)) {
+        (Ok(outcome), false) => outcome,
+        (Ok(_), true) => panic!("a sum has wrapped round"),
+        (Err(error), overflows) => return assert!(overflows && error.to_string().contains("sum overflows"), "{error}"),
+    };
+    assert_placed_as(&outcome, &config);
 
     let by_id = sort_to_indices(&whole_column(&outcome.batches, 0), None, None).unwrap();
     let actual =
@@ -241,8 +264,15 @@ async fn check(seed: u64) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn random_windows_equal_their_definition() {
+async fn random_windows_equal_their_definition_on_the_device() {
     for seed in 0..seed_count(250) {
-        check(seed).await;
+        check(seed, forced_config()).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_windows_equal_their_definition_on_the_cpu() {
+    for seed in 0..seed_count(400) {
+        check(seed, cpu_config()).await;
     }
 }

@@ -63,6 +63,19 @@ fn dense_ranks(rows: usize, keys: &[(ArrayRef, SortOptions)]) -> Vec<usize> {
     ranks
 }
 
+/// Floats with `0.0` in place of `-0.0`, and any other array as it is.
+fn with_one_zero(array: &ArrayRef) -> ArrayRef {
+    if !array.data_type().is_floating() {
+        return array.clone();
+    }
+    let (data, width) = (array.to_data(), array.data_type().primitive_width().unwrap());
+    let mut bytes = data.buffers()[0].to_vec();
+    for float in bytes.chunks_exact_mut(width).filter(|float| float[..width - 1].iter().all(|&byte| byte == 0)) {
+        float[width - 1] = if float[width - 1] == 0x80 { 0 } else { float[width - 1] };
+    }
+    make_array(data.into_builder().buffers(vec![Buffer::from_slice_ref(bytes)]).build().unwrap())
+}
+
 /// The value of an integer, or the digits of a decimal.
 fn integers(array: &ArrayRef) -> Vec<i256> {
     let (data, width) = (array.to_data(), array.data_type().primitive_width().unwrap());
@@ -102,6 +115,26 @@ struct Place<'a> {
 }
 
 impl Window {
+    /// Whether some frame's sum does not fit the type that DataFusion gives it.
+    pub fn overflows(&self) -> bool {
+        use DataType::*;
+        let of_digits = |digits: u8, most: u8| {
+            let highest = i256::from_i128(10).wrapping_pow((digits + 10).min(most).into()) - i256::ONE;
+            -highest..=highest
+        };
+        let fitting = match (self.function, self.value.data_type()) {
+            (Function::Sum, Int64 | Duration(_)) => i256::from(i64::MIN)..=i256::from(i64::MAX),
+            (Function::Sum, UInt64) => i256::ZERO..=i256::from_i128(u64::MAX.into()),
+            (Function::Sum, Decimal32(digits, _)) => of_digits(*digits, 9),
+            (Function::Sum, Decimal64(digits, _)) => of_digits(*digits, 18),
+            (Function::Sum, Decimal128(digits, _)) => of_digits(*digits, 38),
+            (Function::Sum, Decimal256(digits, _)) => of_digits(*digits, 76),
+            _ => return false,
+        };
+        let sums = self.evaluate(&Decimal256(76, scale(self.value.data_type()) as i8));
+        integers(&sums).iter().any(|sum| !fitting.contains(sum))
+    }
+
     /// By row. Where rows tie, the function must not depend on their order.
     pub fn evaluate(&self, result_type: &DataType) -> ArrayRef {
         use Function::*;
@@ -117,7 +150,8 @@ impl Window {
         let framed = |place: &Place| -> Vec<usize> {
             (0..place.rows.len()).filter(|&other| in_frame(place, other)).map(|other| place.rows[other]).collect()
         };
-        let value_ranks = || dense_ranks(self.value.len(), &[(self.value.clone(), SortOptions::default())]);
+        let ranked = if self.is_distinct { with_one_zero(&self.value) } else { self.value.clone() };
+        let value_ranks = || dense_ranks(ranked.len(), &[(ranked.clone(), SortOptions::default())]);
         let value_ranks =
             if self.is_distinct || matches!(self.function, Min | Max) { value_ranks() } else { Vec::new() };
         let aggregated = |place: &Place| {
@@ -215,8 +249,9 @@ impl Window {
 
     fn for_each_row<T: Clone + Default>(&self, of: impl Fn(&Place) -> T) -> Vec<T> {
         let count = self.value.len();
-        let keys: Vec<_> = self.partition_by.iter().map(|key| (key.clone(), SortOptions::default())).collect();
-        let (partitions, peers) = (dense_ranks(count, &keys), dense_ranks(count, &self.order_by));
+        let keys: Vec<_> = self.partition_by.iter().map(|key| (with_one_zero(key), SortOptions::default())).collect();
+        let order_by: Vec<_> = self.order_by.iter().map(|(key, options)| (with_one_zero(key), *options)).collect();
+        let (partitions, peers) = (dense_ranks(count, &keys), dense_ranks(count, &order_by));
         let (mut order, mut results): (Vec<_>, _) = ((0..count).collect(), vec![T::default(); count]);
         order.sort_by_key(|&row| (partitions[row], peers[row]));
         for rows in order.chunk_by(|&a, &b| partitions[a] == partitions[b]) {

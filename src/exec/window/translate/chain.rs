@@ -15,7 +15,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode, WindowExpr};
 
 use super::columns::{Expr, TableColumns};
@@ -23,6 +23,7 @@ use super::distinct_on::{DistinctOn, picks_first_rows};
 use super::functions::function_of;
 use super::rank_filter::as_rank_filter;
 use super::refusal::{Translated, refuse};
+use crate::exec::window::corrected::{uncorrected, window_functions};
 use crate::table::SortKey;
 use crate::table::window::{Function, RankFilter, Ranking, Step, Window, WindowProgram};
 
@@ -30,12 +31,6 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 /// Each projection's expressions are written out within the next one's, which may double their size.
 const MAX_COMPUTING_PROJECTIONS: usize = 3;
-
-/// `None` unless the node is one of DataFusion's two windows.
-pub fn window_functions(node: &dyn ExecutionPlan) -> Option<&[Arc<dyn WindowExpr>]> {
-    let bounded = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
-    bounded.or(node.downcast_ref().map(WindowAggExec::window_expr))
-}
 
 /// What a chain waits for before it can end.
 #[derive(Clone, Copy, PartialEq)]
@@ -177,7 +172,7 @@ impl Chain {
     }
 
     fn window(&mut self, node: &Plan, functions: &[Arc<dyn WindowExpr>]) -> Translated<()> {
-        if let Some(bounded) = node.downcast_ref::<BoundedWindowAggExec>()
+        if let Some(bounded) = uncorrected(node.as_ref()).downcast_ref::<BoundedWindowAggExec>()
             && (bounded.input_order_mode != InputOrderMode::Sorted || bounded.state_observer().is_some())
         {
             return refuse("it does not read its input in the order of its partitions, or is being observed");

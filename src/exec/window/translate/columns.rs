@@ -16,6 +16,7 @@ use datafusion::physical_expr::{PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 
 use super::refusal::{Translated, refuse};
+use crate::corrections::before_merging_zeros;
 use crate::table::{Columns, SortKey, is_scalar, is_sortable};
 
 pub type Expr = Arc<dyn PhysicalExpr>;
@@ -103,10 +104,20 @@ impl TableColumns {
         Ok(resolved)
     }
 
-    /// This and the next two take expressions over the table.
+    /// This and the next three take expressions over the table. The key's column may still have both zeros.
     pub fn key(&mut self, expr: &Expr, options: SortOptions) -> Translated<SortKey> {
+        match before_merging_zeros(expr) {
+            Some(floats) if self.type_of(floats)?.is_floating() => {
+                Ok(SortKey { merges_zeros: true, ..self.exact_key(floats, options)? })
+            }
+            _ => self.exact_key(expr, options),
+        }
+    }
+
+    /// A key whose column has the very values of `expr`.
+    pub fn exact_key(&mut self, expr: &Expr, options: SortOptions) -> Translated<SortKey> {
         let column = self.column_of(expr)?;
-        let key = SortKey { column, data_type: self.fields[column].data_type().clone(), options };
+        let key = SortKey::new(column, self.fields[column].data_type().clone(), options);
         if !is_sortable(&key.data_type) {
             return refuse(format!("the device cannot order keys of type {}", key.data_type));
         }
@@ -119,7 +130,7 @@ impl TableColumns {
     /// A column whose values a function reads. The device can fill in a default only if its type is scalar.
     pub fn value(&mut self, expr: &Expr, has_default: bool) -> Translated<usize> {
         if is_scalar(&self.type_of(expr)?) {
-            return Ok(self.key(expr, SortOptions::default())?.column);
+            return Ok(self.exact_key(expr, SortOptions::default())?.column);
         }
         let column = self.column_of(expr)?;
         self.taken.push((column, has_default));
