@@ -8,10 +8,10 @@ enum class Encoding : u32 {
   BIT,       // One bit of a bitmap.
   UNSIGNED,  // Little-endian, like the next two.
   SIGNED,
-  FLOAT,      // IEEE total order.
+  FLOAT,                // IEEE total order.
   FLOAT_WITH_ONE_ZERO,  // The same, but -0.0 is read as 0.0.
-  BYTES,      // Compared first byte first.
-  SIGN_FILL,  // Not a key: zero if this 64-bit limb only repeats the sign of the limb below it.
+  BYTES,                // Compared first byte first.
+  SIGN_FILL,            // Not a key: zero if this 64-bit limb only repeats the sign of the limb below it.
 };
 
 // Up to 8 bytes of each row of a key column.

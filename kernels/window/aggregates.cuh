@@ -21,7 +21,8 @@ struct AggregateArgs {
   void* suffixes;
   void* out;
   u32* out_validity;
-  u32* has_overflowed;  // Zeroed. It only rises: while loading for a value, and later for a result, that is out of bounds.
+  u32* has_overflowed;  // Zeroed. It only rises: while loading for a value, and later for a result, that is out of
+                        // bounds.
   u32 largest_value[WIDEST_LIMBS];  // No sum of values of at most this magnitude can wrap in the tree.
   u32 lowest_result[WIDEST_LIMBS];
   u32 highest_result[WIDEST_LIMBS];

@@ -61,7 +61,8 @@ DEVICE Widest float_key(const RangeKey& key, const void* values, u32 row, const 
 // A key, plus `offset` unless that is null. Integers are extended first, so that the sum cannot wrap.
 DEVICE Widest range_key(const RangeKey& key, const void* values, u32 row, const u32* offset) {
   if (key.kind == NumberKind::FLOAT) {
-    return key.width == 4 ? float_key<float, u32>(key, values, row, offset) : float_key<double, u64>(key, values, row, offset);
+    return key.width == 4 ? float_key<float, u32>(key, values, row, offset)
+                          : float_key<double, u64>(key, values, row, offset);
   }
   const Widest value = Widest::load(values, row, key.width, key.kind == NumberKind::SIGNED);
   return offset ? value + Widest::of(offset) : value;

@@ -4,6 +4,10 @@ mod arrow_data;
 mod categoricals;
 mod error;
 mod gpu_info;
+#[path = "../../src/bin/cli/hive.rs"]
+mod hive;
+#[path = "../../src/bin/cli/leftovers.rs"]
+mod leftovers;
 #[path = "../../src/bin/cli/phase.rs"]
 mod phase;
 mod process;
@@ -29,8 +33,11 @@ mod _native {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         // Less urgent messages would have the workers queue for the GIL. It fails only if it has been done before.
-        let _ =
-            pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Nothing)?.filter(log::LevelFilter::Warn).install();
+        let _ = pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Nothing)?
+            .filter(log::LevelFilter::Warn)
+            // It warns of the folder of a NULL, which `hive` reads well.
+            .filter_target("datafusion::datasource::listing_table_factory".into(), log::LevelFilter::Error)
+            .install();
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }
 }

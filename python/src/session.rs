@@ -7,13 +7,13 @@ use datafusion::catalog::{MemTable, MemorySchemaProvider, TableProvider};
 use datafusion::common::{Result, TableReference};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
-use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::{DataFrame, ParquetReadOptions, SessionConfig, SessionContext};
 use datafusion_gpu_sort::{GpuSortOptions, GpuSortSessionExt, GpuTable};
 use pyo3::prelude::*;
 
 use crate::arrow_data::Data;
 use crate::error::OrRaise;
+use crate::hive::session_over_folders;
 use crate::process::{NotInherited, owns_the_plugin};
 use crate::sort::{Key, Sort};
 use crate::stream::Stream;
@@ -27,15 +27,24 @@ impl Session {
     fn context(&self) -> PyResult<SessionContext> {
         self.0.get("Session").cloned()
     }
+
+    /// Runs `work` on the runtime, under the progress bar.
+    fn watched<T: Send + 'static, Work>(
+        &self,
+        progress: &Bound<'_, PyAny>,
+        work: impl FnOnce(Watch) -> Work,
+    ) -> PyResult<T>
+    where
+        Work: Future<Output = Result<T>> + Send + 'static,
+    {
+        let watch = Watch::new(&self.context()?);
+        wait(progress.py(), Some(&watch), Some(progress), work(watch.clone()))
+    }
 }
 
-/// Runs `work` on the runtime, under the progress bar.
-fn watched<T: Send + 'static, Work>(progress: &Bound<'_, PyAny>, work: impl FnOnce(Watch) -> Work) -> PyResult<T>
-where
-    Work: Future<Output = Result<T>> + Send + 'static,
-{
-    let watch = Watch::default();
-    wait(progress.py(), Some((progress, &watch)), work(watch.clone()))
+fn create_gpu_schema(context: &SessionContext) -> Result<()> {
+    let catalog = context.catalog("datafusion").filter(|catalog| catalog.schema("gpu").is_none());
+    catalog.map_or(Ok(()), |catalog| catalog.register_schema("gpu", Arc::new(MemorySchemaProvider::new())).map(drop))
 }
 
 async fn read_parquet(context: &SessionContext, url: &str) -> Result<DataFrame> {
@@ -52,18 +61,22 @@ impl Session {
         let config =
             SessionConfig::new().with_information_schema(true).with_option_extension(GpuSortOptions::default());
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
-        let context =
-            SessionContext::new_with_state(if owns_the_plugin() { builder.with_gpu_sort() } else { builder }.build());
-        if let Some(catalog) = context.catalog("datafusion").filter(|catalog| catalog.schema("gpu").is_none()) {
-            catalog.register_schema("gpu", Arc::new(MemorySchemaProvider::new())).or_raise()?;
+        let context = session_over_folders(if owns_the_plugin() { builder.with_gpu_sort() } else { builder }.build());
+        if !owns_the_plugin() {
+            create_gpu_schema(&context).or_raise()?;
         }
-        Ok(Self(NotInherited::new(context.enable_url_table())))
+        Ok(Self(NotInherited::new(context)))
     }
 
     /// As `SET`, with no text to parse.
     fn set(&self, py: Python<'_>, variable: String, value: String) -> PyResult<()> {
         let (context, statement) = (self.context()?, Statement::SetVariable(SetVariable { variable, value }));
-        wait(py, None, async move { context.execute_logical_plan(LogicalPlan::Statement(statement)).await.map(drop) })
+        wait(
+            py,
+            None,
+            None,
+            async move { context.execute_logical_plan(LogicalPlan::Statement(statement)).await.map(drop) },
+        )
     }
 
     /// It replaces a table of that name.
@@ -77,7 +90,11 @@ impl Session {
 
     /// Returns whether there was such a table.
     fn deregister(&self, name: &str) -> PyResult<bool> {
-        Ok(self.context()?.deregister_table(name).or_raise()?.is_some())
+        let context = self.context()?;
+        if TableReference::from(name).schema() == Some("gpu") {
+            create_gpu_schema(&context).or_raise()?;
+        }
+        Ok(context.deregister_table(name).or_raise()?.is_some())
     }
 
     /// `name` as SQL that means what it does to [`Self::register`].
@@ -88,7 +105,7 @@ impl Session {
 
     fn sql(&self, query: String, progress: &Bound<'_, PyAny>) -> PyResult<Data> {
         let context = self.context()?;
-        watched(progress, async move |watch| {
+        self.watched(progress, async move |watch| {
             let (schema, batches) = watch.collect(context.sql(&query).await?).await?;
             Ok(Data { gpu_rows: watch.gpu_rows(), ..Data::table(schema, batches) })
         })
@@ -96,9 +113,8 @@ impl Session {
 
     fn stream(&self, query: String, progress: &Bound<'_, PyAny>) -> PyResult<Stream> {
         let context = self.context()?;
-        watched(progress, async move |watch| {
-            let plan = watch.plan(&context.sql(&query).await?).await?;
-            Ok(Stream::new(execute_stream(plan, context.task_ctx())?, watch))
+        self.watched(progress, async move |watch| {
+            Ok(Stream::new(watch.stream(context.sql(&query).await?).await?, watch))
         })
     }
 
@@ -112,12 +128,12 @@ impl Session {
     ) -> PyResult<Data> {
         let (sort, context) =
             (progress.py().detach(|| Sort::new(data, &keys, limit, returns_indices))?, self.context()?);
-        watched(progress, |watch| sort.run(context, watch))
+        self.watched(progress, |watch| sort.run(context, watch))
     }
 
     fn parquet_columns(&self, py: Python<'_>, url: String) -> PyResult<Vec<String>> {
         let context = self.context()?;
-        wait(py, None, async move {
+        wait(py, None, None, async move {
             Ok(read_parquet(&context, &url).await?.schema().fields().iter().map(|field| field.name().clone()).collect())
         })
     }
@@ -137,10 +153,10 @@ impl Session {
             Ok(data) => Ordered::of(&context, data.get(), keys)?,
             Err(_) => {
                 let source: String = source.extract()?;
-                let rows = wait(progress.py(), None, async move { read_parquet(&context, &source).await })?;
+                let rows = wait(progress.py(), None, None, async move { read_parquet(&context, &source).await })?;
                 Ordered { columns: rows.schema().fields().len(), rows, keys }
             }
         };
-        watched(progress, |watch| ordered.write(url, partition_by, options, watch))
+        self.watched(progress, |watch| ordered.write(url, partition_by, options, watch))
     }
 }

@@ -41,7 +41,7 @@ impl Stream {
         let before = std::mem::replace(&mut *state.lock(), State::Taken);
         let (next, rest) = match before {
             State::Ready(mut batches) => {
-                wait(py, progress.zip(Some(watch)), async { Ok((batches.try_next().await?, State::Ready(batches))) })?
+                wait(py, Some(watch), progress, async { Ok((batches.try_next().await?, State::Ready(batches))) })?
             }
             State::Taken => {
                 return Err(Error::new_err("the stream has failed or was closed, or another thread is reading it"));

@@ -8,43 +8,72 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::dataframe::DataFrame;
-use datafusion::physical_plan::{ExecutionPlan, collect};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::{ExecutionPlan, collect, execute_stream};
+use datafusion::prelude::SessionContext;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::time::timeout;
 
 use crate::error::{Error, OrRaise};
+use crate::leftovers::Leftovers;
 use crate::phase::{Progress, gpu_rows};
 use crate::process::runtime;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 /// Lets the waiting thread see the plan that is running.
-#[derive(Clone, Default)]
-pub struct Watch(Arc<Mutex<Option<Arc<dyn ExecutionPlan>>>>);
+#[derive(Clone)]
+pub struct Watch {
+    plan: Arc<Mutex<Option<Arc<dyn ExecutionPlan>>>>,
+    leftovers: Arc<Leftovers>,
+}
 
 impl Watch {
-    pub async fn plan(&self, query: &DataFrame) -> Result<Arc<dyn ExecutionPlan>> {
-        query.create_physical_plan().await.inspect(|plan| *self.0.lock() = Some(Arc::clone(plan)))
+    pub fn new(session: &SessionContext) -> Self {
+        // Other threads' queries hold the session's runtime. Only this one will hold the copy.
+        let runtime = Arc::new(RuntimeEnv::clone(&session.runtime_env()));
+        Self { plan: Arc::default(), leftovers: Arc::new(Leftovers::before_query(runtime)) }
+    }
+
+    async fn plan(&self, query: &DataFrame) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
+        let plan = query.create_physical_plan().await?;
+        *self.plan.lock() = Some(Arc::clone(&plan));
+        Ok((plan, Arc::new(query.task_ctx().with_runtime(Arc::clone(&self.leftovers.runtime)))))
     }
 
     pub async fn collect(&self, query: DataFrame) -> Result<(SchemaRef, Vec<RecordBatch>)> {
-        let plan = self.plan(&query).await?;
-        Ok((plan.schema(), collect(plan, Arc::new(query.task_ctx())).await?))
+        let (plan, context) = self.plan(&query).await?;
+        Ok((plan.schema(), collect(plan, context).await?))
+    }
+
+    pub async fn stream(&self, query: DataFrame) -> Result<SendableRecordBatchStream> {
+        let (plan, context) = self.plan(&query).await?;
+        execute_stream(plan, context)
     }
 
     /// The rows that have been sorted on the GPU.
     pub fn gpu_rows(&self) -> usize {
-        self.0.lock().as_ref().map_or(0, gpu_rows)
+        self.plan.lock().as_ref().map_or(0, gpu_rows)
+    }
+
+    /// Blocks until the query, which has been dropped, has removed its files.
+    pub fn clean_up(&self) {
+        // A plan's nodes own some of its tasks.
+        let plan = self.plan.lock().take();
+        drop(plan);
+        self.leftovers.wait_until_gone();
     }
 }
 
-/// An exception from a signal's handler or from `progress` drops the work, which cancels it.
+/// An exception from a signal's handler or from `progress` cancels the work. It is raised when the work has cleaned up.
 ///
 /// `progress` is called with the phase and the share that is done, each if it is known.
 pub fn wait<T: Send + 'static>(
     py: Python<'_>,
-    progress: Option<(&Bound<'_, PyAny>, &Watch)>,
+    watch: Option<&Watch>,
+    progress: Option<&Bound<'_, PyAny>>,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> PyResult<T> {
     let runtime = runtime(py)?;
@@ -53,14 +82,22 @@ pub fn wait<T: Send + 'static>(
         let _context = runtime.enter();
         SpawnedTask::spawn(work)
     };
+    let look = || -> PyResult<()> {
+        py.check_signals()?;
+        let Some((draw, watch)) = progress.zip(watch) else { return Ok(()) };
+        let seen = watch.plan.lock().as_ref().and_then(Progress::of);
+        draw.call1((seen.as_ref().map(|seen| seen.phase), seen.and_then(|seen| seen.share()))).map(drop)
+    };
     loop {
         if let Ok(joined) = py.detach(|| runtime.block_on(async { timeout(BETWEEN_LOOKS, &mut task).await })) {
             return joined.map_err(|panic| Error::new_err(format!("Internal error: {panic}")))?.or_raise();
         }
-        py.check_signals()?;
-        if let Some((draw, Watch(plan))) = progress {
-            let seen = plan.lock().as_ref().and_then(Progress::of);
-            draw.call1((seen.as_ref().map(|seen| seen.phase), seen.and_then(|seen| seen.share())))?;
+        if let Err(exception) = look() {
+            py.detach(move || {
+                drop(task);
+                watch.into_iter().for_each(Watch::clean_up);
+            });
+            return Err(exception);
         }
     }
 }

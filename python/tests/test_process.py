@@ -55,6 +55,31 @@ def test_other_threads_run_and_ctrl_c_cancels():
     """)
 
 
+def test_ctrl_c_during_a_write_has_cleaned_up_when_it_is_raised(tmp_path):
+    run(f"""
+        import pathlib
+        folder = pathlib.Path({str(tmp_path)!r})
+        os.environ["TMPDIR"] = str(folder)
+        def files():
+            return [name for _, _, names in os.walk(folder) for name in names]
+        def interrupt():
+            while len(files()) < 3:
+                time.sleep(0.005)
+            os.kill(os.getpid(), signal.SIGINT)
+        session = gpu.Session({{"gpu_sort.device": 999, "datafusion.execution.soft_max_rows_per_output_file": 10000}})
+        session.sql("SET datafusion.runtime.memory_limit = '40M'")
+        # The first is written as it is made, and the second spills.
+        for order in ["value", "value % 1000"]:
+            threading.Thread(target=interrupt).start()
+            try:
+                rows = f"SELECT value FROM range(1000000000000) ORDER BY {{order}}"
+                session.sql(f"COPY ({{rows}}) TO '{{folder}}/out/' STORED AS PARQUET")
+                sys.exit("it has ended by itself")
+            except KeyboardInterrupt:
+                assert files() == [] and not (folder / "out").exists() and not list(folder.glob(".*"))
+    """)
+
+
 def test_a_terminal_gets_a_progress_bar_that_is_erased_and_a_pipe_none():
     script = """
         signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -175,3 +175,18 @@ def test_a_result_shows_its_ends(monkeypatch):
 def test_gpu_info_says_why_not():
     info = gpu.gpu_info(999)
     assert not info and "GPU" in info.reason and info.name is None
+
+
+def test_the_folder_of_a_null_is_read_as_null(tmp_path):
+    session = gpu.Session()
+    session.write_parquet(pa.table({"x": [1, 2, 3], "p": [7, None, 7]}), f"{tmp_path}/", order_by="x", partition_by=["p"])
+    session.sql(f"CREATE EXTERNAL TABLE h (x BIGINT, p INT) STORED AS PARQUET PARTITIONED BY (p) LOCATION '{tmp_path}/'")
+    assert session.sql("SELECT p FROM h ORDER BY x").to_arrow()["p"].to_pylist() == [7, None, 7]
+    assert session.sql(f"SELECT x FROM '{tmp_path}/' WHERE p IS NULL").to_arrow()["x"].to_pylist() == [2]
+
+
+def test_the_schema_gpu_can_be_created_as_on_stock():
+    session = gpu.Session()
+    session.sql("CREATE SCHEMA gpu")
+    session.sql("CREATE TABLE gpu.t AS SELECT 1")
+    assert len(session.sql("SELECT * FROM gpu.t")) == 1

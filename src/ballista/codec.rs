@@ -1,4 +1,4 @@
-//! Carries the steps of a range sort beside the nodes of another codec.
+//! Carries the steps of a range sort, and what a window's function would lose, beside the nodes of another codec.
 
 use std::sync::Arc;
 
@@ -12,6 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 
 use super::ranges::RangeExec;
+use crate::corrections::{carried_by_name, filtered_by_name};
 
 /// Unlike DataFusion's composed codec, it leaves the other's bytes as they are. So stock executors still read all other plans.
 #[derive(Debug)]
@@ -49,12 +50,18 @@ impl PhysicalExtensionCodec for RangeCodec {
         }
     }
 
+    fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+        self.0.try_decode_udaf(name, bytes).or_else(|error| filtered_by_name(name).ok_or(error))
+    }
+
+    fn try_decode_udwf(&self, name: &str, bytes: &[u8]) -> Result<Arc<WindowUDF>> {
+        self.0.try_decode_udwf(name, bytes).or_else(|error| carried_by_name(name).ok_or(error))
+    }
+
     forward! {
         try_decode_udf(name: &str, bytes: &[u8]) -> Arc<ScalarUDF>;
         try_encode_udf(function: &ScalarUDF, out: &mut Vec<u8>) -> ();
-        try_decode_udaf(name: &str, bytes: &[u8]) -> Arc<AggregateUDF>;
         try_encode_udaf(function: &AggregateUDF, out: &mut Vec<u8>) -> ();
-        try_decode_udwf(name: &str, bytes: &[u8]) -> Arc<WindowUDF>;
         try_encode_udwf(function: &WindowUDF, out: &mut Vec<u8>) -> ();
         try_decode_higher_order_function(name: &str, bytes: &[u8]) -> Arc<HigherOrderUDF>;
         try_encode_higher_order_function(function: &HigherOrderUDF, out: &mut Vec<u8>) -> ();

@@ -3,6 +3,7 @@
 //! The scheduler is the wrong place for the rule: its adaptive planner discards it, and it cuts stages
 //! below merges, so a sort that had swallowed one would run as a single task. Here hosts without a GPU can take the same stages.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use ballista_core::JobId;
@@ -18,6 +19,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 
 use super::ranges::{PARCELS, PARCELS_PER_BATCH, RangeExec};
+use crate::exec;
 use crate::planner::replace_one_for_one;
 
 pub struct GpuSortEngine(pub Arc<dyn ExecutionEngine>);
@@ -33,9 +35,11 @@ impl ExecutionEngine for GpuSortEngine {
         work_dir: &str,
         config: &SessionConfig,
     ) -> Result<Arc<dyn QueryStageExecutor>> {
+        // A write that runs again finds the files of its first run by this.
+        let job = exec::JobId(BuildHasherDefault::<DefaultHasher>::default().hash_one((job_id.as_str(), stage_id)));
         if !plan.exists(|node| Ok(looks_through_sorts(node.as_ref())))? {
             // Ballista finds merges by their type, and all tasks of a stage must report as many nodes.
-            plan = replace_one_for_one(plan, config.options())?;
+            plan = replace_one_for_one(plan, config.options(), job)?;
         }
         let placed = plan.transform_down(|node| {
             let of_task = RangeExec::for_task(node.as_ref(), &global_output_partition_ids).transpose()?;

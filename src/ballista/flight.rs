@@ -3,7 +3,7 @@
 //! Ballista's own service decompresses each batch and compresses it again, on one thread. After a sort by ranges that
 //! would be the query's longest step. This one speaks the same protocol, and hands every other request to Ballista's.
 
-use std::path::{Component, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use arrow_flight::flight_service_server::{FlightService, FlightServiceServer};
@@ -47,20 +47,35 @@ struct ResultService {
 }
 
 impl ResultService {
-    /// The file in the work folder that `ticket` asks for, if it wants all of one.
+    /// The file that `ticket` asks for, if it wants all of one.
     fn whole_file(&self, ticket: &Ticket) -> Option<PathBuf> {
         let Fetch::FetchPartition { job_id, stage_id, partition_id, file_id, layout, file_kind, byte_ranges, .. } =
             decode_protobuf(&ticket.ticket).ok()?;
         let path = create_shuffle_path(&self.work_dir, &job_id, stage_id, partition_id, file_id, false).ok()?;
-        let mut below = path.strip_prefix(&self.work_dir).ok()?.components();
-        let is_within = below.all(|name| matches!(name, Component::Normal(_)));
         let is_whole = (layout, file_kind) == (ShuffleLayout::Passthrough, ShuffleFileKind::Data);
-        (is_within && is_whole && byte_ranges.is_empty() && !is_sort_shuffle_output(&path)).then_some(path)
+        (is_whole && byte_ranges.is_empty() && !is_sort_shuffle_output(&path)).then_some(path)
     }
 
     async fn stored(&self, ticket: &Ticket) -> Option<StoredStream> {
         let path = self.whole_file(ticket)?;
         tokio::task::spawn_blocking(move || StoredStream::open(&path)).await.ok()?
+    }
+}
+
+/// Refuses a request for a file outside the work folder, which Ballista's service would send.
+///
+/// The job's name is the only text in a file's path. Bytes that are no request for a file are Ballista's to refuse.
+fn check_path(request: &[u8]) -> Result<(), Status> {
+    match decode_protobuf(request) {
+        Ok(Fetch::FetchPartition { job_id, .. })
+            if !Path::new(job_id.as_str()).components().all(|name| matches!(name, Component::Normal(_))) =>
+        {
+            Err(Status::permission_denied(format!(
+                "the job {:?} is outside the executor's work folder",
+                job_id.as_str()
+            )))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -75,12 +90,14 @@ impl FlightService for ResultService {
     type ListFlightsStream = <Stock as FlightService>::ListFlightsStream;
 
     async fn do_get(&self, request: Request<Ticket>) -> Reply<Self::DoGetStream> {
+        check_path(&request.get_ref().ticket)?;
         let Some(stored) = self.stored(request.get_ref()).await else { return self.stock.do_get(request).await };
         log::debug!("a result is sent as it is stored");
         Ok(Response::new(Box::pin(stored.into_messages().map_err(Status::from))))
     }
 
     async fn do_action(&self, request: Request<Action>) -> Reply<Self::DoActionStream> {
+        check_path(&request.get_ref().body)?;
         self.stock.do_action(request).await
     }
 
@@ -114,5 +131,43 @@ impl FlightService for ResultService {
 
     async fn poll_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<PollInfo> {
         self.stock.poll_flight_info(request).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+
+    use ballista_core::serde::protobuf;
+    use datafusion::arrow::datatypes::Schema;
+    use datafusion::arrow::ipc::writer::StreamWriter;
+    use prost::Message;
+    use tonic::Code;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_files_in_the_work_folder_are_sent() {
+        let root = tempfile::tempdir().unwrap();
+        for job in ["work/job", "other"] {
+            fs::create_dir_all(root.path().join(job).join("1/0")).unwrap();
+            let file = File::create(root.path().join(job).join("1/0/data.arrow")).unwrap();
+            StreamWriter::try_new(file, &Schema::empty()).unwrap().finish().unwrap();
+        }
+        let work_dir = root.path().join("work").display().to_string();
+        let service = ResultService { stock: Stock::new(work_dir.clone()), work_dir };
+        let absolute = root.path().join("other").display().to_string();
+
+        for (job, refusal) in
+            [("job", None), ("../other", Some(Code::PermissionDenied)), (&absolute, Some(Code::PermissionDenied))]
+        {
+            let fetch = protobuf::FetchPartition { job_id: job.into(), stage_id: 1, ..Default::default() };
+            let action_type = Some(protobuf::action::ActionType::FetchPartition(fetch));
+            let bytes = protobuf::Action { action_type, ..Default::default() }.encode_to_vec();
+            let got = service.do_get(Request::new(Ticket::new(bytes.clone()))).await;
+            assert_eq!(got.err().map(|status| status.code()), refusal, "{job}");
+            let done = service.do_action(Request::new(Action::new("IO_BLOCK_TRANSPORT", bytes))).await;
+            assert_eq!(done.err().map(|status| status.code()), refusal, "{job}");
+        }
     }
 }

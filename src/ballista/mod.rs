@@ -14,6 +14,7 @@
 
 mod codec;
 mod connections;
+mod copy_options;
 mod engine;
 mod flight;
 mod ranges;
@@ -24,37 +25,46 @@ use std::time::Duration;
 
 use ballista::prelude::SessionContextExt;
 use ballista_core::ConfigProducer;
+use ballista_core::extension::ballista_scalar_functions;
+use ballista_core::registry::BallistaFunctionRegistry;
 use ballista_core::serde::BallistaPhysicalExtensionCodec;
 use ballista_core::utils::{default_config_producer, default_session_builder};
 use ballista_executor::execution_engine::DefaultExecutionEngine;
 pub use ballista_executor::executor_process::ExecutorProcessConfig;
 pub use ballista_scheduler::config::SchedulerConfig;
 use datafusion::common::Result;
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_proto::physical_plan::PhysicalExtensionCodec;
 
 use self::codec::RangeCodec;
 use self::connections::Connections;
+use self::copy_options::CarryCopyOptions;
 use self::engine::GpuSortEngine;
 use self::ranges::RangePlanner;
+use crate::corrections::{CarryModifiers, MergeSignedZeros, MoveFiltersToArguments, WidenRangeKeys};
 use crate::device::{DeviceChoice, Gpu, fleet};
 use crate::options::GpuSortOptions;
 
 /// A client session of the scheduler at `url`, such as `df://localhost:50050`.
 ///
 /// Its `SET gpu_sort.*` reaches the executors. To get that in a session of your own making, add
-/// [`GpuSortOptions`] to its configuration as an option extension.
+/// [`GpuSortOptions`] to its configuration as an option extension. The `OPTIONS` of its `COPY` arrive too, or are refused.
 ///
 /// # Errors
 /// If `url` is not one. The scheduler is first contacted by a query.
 pub async fn connect(url: &str) -> Result<SessionContext> {
     let config = with_options(default_config_producer()).with_information_schema(true);
-    SessionContext::remote_with_state(
-        url,
-        SessionStateBuilder::new().with_config(config).with_default_features().build(),
-    )
-    .await
+    let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
+    builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(WidenRangeKeys));
+    let state = SessionContext::remote_with_state(url, builder.build()).await?.state();
+    let planner = CarryCopyOptions(Arc::clone(state.query_planner()));
+    Ok(SessionContext::new_with_state(rebuild(state).with_query_planner(Arc::new(planner)).build()))
+}
+
+fn rebuild(state: SessionState) -> SessionStateBuilder {
+    let id = state.session_id().to_owned();
+    SessionStateBuilder::new_from_existing(state).with_session_id(id)
 }
 
 /// Makes a scheduler plan a large `ORDER BY` by ranges, and pass `gpu_sort.*` on to the executors. A stock one drops
@@ -63,11 +73,15 @@ pub fn configure_scheduler(config: &mut SchedulerConfig) {
     add_options(&mut config.override_config_producer);
     add_codec(&mut config.override_physical_codec);
     let inner = config.override_session_builder.take().unwrap_or_else(|| Arc::new(default_session_builder));
-    config.override_session_builder = Some(Arc::new(move |config| {
+    config.override_session_builder = Some(Arc::new(move |mut config: SessionConfig| {
+        // Ballista plans with rules of its own, among which this faulty one cannot be replaced by our safe one.
+        config.options_mut().optimizer.enable_window_limits &= !GpuSortOptions::of(config.options()).enabled;
         let state = inner(config)?;
-        let (planner, id) = (RangePlanner(Arc::clone(state.query_planner())), state.session_id().to_owned());
-        Ok(SessionStateBuilder::new_from_existing(state)
-            .with_session_id(id)
+        let planner = RangePlanner(Arc::clone(state.query_planner()));
+        Ok(rebuild(state)
+            .with_analyzer_rule(Arc::new(MoveFiltersToArguments { is_plan_sent: true }))
+            .with_analyzer_rule(Arc::new(CarryModifiers))
+            .with_analyzer_rule(Arc::new(MergeSignedZeros))
             .with_query_planner(Arc::new(planner))
             .build())
     }));
@@ -80,6 +94,11 @@ pub fn configure_scheduler(config: &mut SchedulerConfig) {
 pub fn configure_executor(config: &mut ExecutorProcessConfig) {
     add_options(&mut config.override_config_producer);
     add_codec(&mut config.override_physical_codec);
+    // Ballista's own registry lacks the functions of lists, structs and maps, which its clients can plan.
+    config.override_function_registry.get_or_insert_with(|| {
+        let functions = ballista_scalar_functions().into_iter().map(|function| (function.name().to_owned(), function));
+        Arc::new(BallistaFunctionRegistry { scalar_functions: functions.collect(), ..Default::default() })
+    });
     let flight = flight::provider(config);
     config.override_arrow_flight_service.get_or_insert(flight);
     fleet::spread(DeviceChoice::Auto, Gpu::all_visible);

@@ -1,7 +1,12 @@
-//! Streams of batches without a schema.
+//! Streams of batches.
 
-use datafusion::arrow::array::RecordBatch;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, UInt64Array};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
@@ -28,4 +33,15 @@ pub fn first_rows(batches: Batches, rows: usize) -> Batches {
         Ok(batch.map(|batch| (batch.num_rows(), batch)).map(|(rows, batch)| (batch, (batches, left - rows))))
     };
     stream::try_unfold((batches, rows), step).boxed()
+}
+
+/// What a sink returns: one row, with the number of rows that it has written.
+pub fn row_count(
+    schema: SchemaRef,
+    rows: impl Future<Output = Result<usize>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let of_batch = Arc::clone(&schema);
+    let count =
+        async move { Ok(RecordBatch::try_new(of_batch, vec![Arc::new(UInt64Array::from(vec![rows.await? as u64]))])?) };
+    Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(count)))
 }

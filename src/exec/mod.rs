@@ -24,16 +24,19 @@ mod memory;
 mod metrics;
 mod outputs;
 mod parquet;
+mod publish;
 mod resident;
 mod snapshot;
 mod sort;
+mod spill;
 mod stock;
+mod stock_sink;
 mod tasks;
 mod transfer;
 mod window;
 
 #[cfg(feature = "ballista")]
-pub use self::batches::batches_of;
+pub use self::batches::{batches_of, row_count};
 #[cfg(feature = "ballista")]
 pub use self::context::copy_of;
 pub use self::cost::{CostModel, Verdict};
@@ -42,11 +45,15 @@ pub use self::fallback::Replanner;
 pub use self::marker::Marker;
 pub use self::metrics::Nested;
 #[cfg(feature = "ballista")]
-pub use self::parquet::RangeFiles;
-pub use self::parquet::{GpuParquetSinkExec, can_name_folders};
+pub use self::parquet::Rows;
+pub use self::parquet::{Format, GpuParquetSinkExec, can_name_folders, is_encrypted, is_float};
+pub use self::publish::JobId;
+#[cfg(feature = "ballista")]
+pub use self::publish::{StagedFiles, Staging, Target};
 pub use self::resident::{GpuTable, ResidentColumn, View, with_gpu_schema};
 pub use self::snapshot::{Snapshot, SnapshotSource, read_partitions};
 pub use self::sort::{GpuSortExec, SortWorkload, StockSort};
+pub use self::stock_sink::StagedSinkExec;
 #[cfg(feature = "proto")]
 pub use self::window::restore_modifiers;
 pub use self::window::{Chain, CorrectedWindowExec, GpuWindowExec, Refusal, window_functions};

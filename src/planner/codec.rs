@@ -52,7 +52,7 @@ impl PhysicalExtensionCodec for GpuSortCodec {
             }
             (_, Some(payload), [top]) => Ok(Arc::new(GpuWindowExec::decode(payload, top, plan_in_parts)?)),
             (.., [sink]) if payload_of("GpuParquetSinkExec").is_some() => {
-                Ok(Arc::new(GpuParquetSinkExec::new(Arc::clone(sink))?))
+                Ok(Arc::new(GpuParquetSinkExec::new(Arc::clone(sink), None)?))
             }
             _ => not_impl_err!("GpuSortCodec decodes only the nodes of datafusion-gpu-sort"),
         }

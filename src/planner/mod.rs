@@ -11,6 +11,7 @@ mod session;
 mod sinks;
 mod sorts;
 mod windows;
+mod writer_options;
 
 #[cfg(feature = "proto")]
 pub use self::codec::GpuSortCodec;
@@ -20,3 +21,5 @@ pub use self::rule::replace_one_for_one;
 pub use self::session::{GpuSortSessionExt, warm_up};
 #[cfg(feature = "ballista")]
 pub use self::sinks::reason_to_keep_sink;
+#[cfg(feature = "ballista")]
+pub use self::writer_options::check_writer_options;

@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::exec::{CorrectedWindowExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec};
+use crate::exec::{CorrectedWindowExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, StagedSinkExec};
 
 /// Puts back the stock nodes of any finished plan within a plan, such as one that a `TableProvider` has made.
 ///
@@ -43,6 +43,7 @@ fn stock_plan_of(node: &Arc<dyn ExecutionPlan>) -> Option<&Arc<dyn ExecutionPlan
         node.downcast_ref().map(GpuWindowExec::stock_plan),
         node.downcast_ref().map(CorrectedWindowExec::stock_plan),
         node.downcast_ref().map(GpuParquetSinkExec::stock_plan),
+        StagedSinkExec::downcast(node).map(StagedSinkExec::stock_plan),
     ];
     candidates.into_iter().flatten().next()
 }

@@ -42,7 +42,7 @@ impl PhysicalOptimizerRule for GpuSortRule {
         let options = GpuSortOptions::of(config);
         let rewritten =
             replace_sorts(replace_windows(Arc::clone(&plan), &options, false)?, &options, Reach::WholeOrderBy)?;
-        let rewritten = replace_sinks(rewritten, &options)?;
+        let rewritten = replace_sinks(rewritten, &options, None)?;
         // The new nodes give all that their parents require, so small queries are spared the check. Debug builds make sure.
         if cfg!(debug_assertions) && !Arc::ptr_eq(&rewritten, &plan) {
             return SanityCheckPlan::new().optimize(rewritten, config);
@@ -61,9 +61,13 @@ impl PhysicalOptimizerRule for GpuSortRule {
 
 /// For a cluster's stages, whose plans must keep their shape.
 #[cfg(feature = "ballista")]
-pub fn replace_one_for_one(plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+pub fn replace_one_for_one(plan: Plan, config: &ConfigOptions, job: crate::exec::JobId) -> Result<Plan> {
     let options = GpuSortOptions::of(config);
-    replace_sinks(replace_sorts(replace_windows(plan, &options, true)?, &options, Reach::SortOnly)?, &options)
+    replace_sinks(
+        replace_sorts(replace_windows(plan, &options, true)?, &options, Reach::SortOnly)?,
+        &options,
+        Some(job),
+    )
 }
 
 /// For the stock nodes of a [`GpuWindowExec`] whose input is too large for one pass. The sorts can spill,

@@ -17,8 +17,8 @@ use crate::options::GpuSortOptions;
 
 /// Switches the GPU sort on for a session.
 pub trait GpuSortSessionExt: sealed::Sealed {
-    /// Registers [`GpuSortRule`], and [`GpuSortOptions`] unless the configuration has them already. The default catalog
-    /// gets a schema `gpu`, in which `CREATE TABLE` makes a [`GpuTable`](crate::GpuTable).
+    /// Registers [`GpuSortRule`], and [`GpuSortOptions`] unless the configuration has them already. From then on,
+    /// `CREATE TABLE gpu.t` makes a [`GpuTable`](crate::GpuTable), and the schema `gpu` if need be.
     ///
     /// Call it after `with_config`, which replaces the whole configuration. It does not touch the
     /// GPU: the first sort that is worth it does, or [`warm_up`].
@@ -46,9 +46,8 @@ impl GpuSortSessionExt for SessionStateBuilder {
         }
         physical_rules.insert(0, Arc::new(RestoreStockNodes));
         self.analyzer().get_or_insert_default().rules.insert(0, Arc::new(WidenRangeKeys));
-        let default_catalog = self.config().get_or_insert_default().options().catalog.default_catalog.clone();
-        *self.catalog_list() = Some(with_gpu_schema(self.catalog_list().take(), default_catalog));
-        self.with_analyzer_rule(Arc::new(MoveFiltersToArguments { is_plan_sent: false }))
+        with_gpu_schema(self)
+            .with_analyzer_rule(Arc::new(MoveFiltersToArguments { is_plan_sent: false }))
             .with_analyzer_rule(Arc::new(MergeSignedZeros))
             .with_analyzer_rule(Arc::new(SnapshotLargeTables))
             .with_physical_optimizer_rule(Arc::new(GpuSortRule::new()))

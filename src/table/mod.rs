@@ -32,7 +32,6 @@ pub use self::compose::Borrowed;
 pub use self::device_table::DeviceTable;
 pub use self::error::{TableError, TableResult};
 pub use self::gather::{CHUNK_BYTES, Chunk, Gather, OutputOptions};
-#[cfg(feature = "ballista")]
 pub use self::gather::{HostRows, ViewBuffers, compact_views, is_overflow};
 pub use self::key::{SortKey, contains_type, is_sortable};
 pub use self::layout::{Columns, with_placeholders};

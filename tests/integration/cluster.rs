@@ -3,6 +3,7 @@
 #[path = "../../examples/cluster/loopback.rs"]
 mod loopback;
 mod ranges;
+mod sent;
 
 use std::fs;
 use std::path::Path;

@@ -42,3 +42,22 @@ async fn plans_survive_a_round_trip() {
         }
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_window_that_stays_on_the_cpu_keeps_its_corrections_and_modifiers() {
+    let session = session(cpu_config());
+    let rows = "(VALUES (1, 1e300), (2, 1.0), (3, NULL), (4, 2.0), (5, 4.0)) AS v(i, x)";
+    for (function, expected) in [
+        ("sum(x) OVER (ORDER BY i ROWS BETWEEN 1 PRECEDING AND CURRENT ROW)", ["1e300", "1e300", "1.0", "2.0", "6.0"]),
+        ("lead(x, 2) IGNORE NULLS OVER (ORDER BY i)", ["2.0", "4.0", "4.0", "NULL", "NULL"]),
+        ("sum(x) FILTER (WHERE i > 1) OVER ()", ["7.0"; 5]),
+    ] {
+        // The device has no median, so the whole node stays with stock.
+        let window = function.split_once(" OVER ").unwrap().1;
+        let sql = format!("SELECT median(i) OVER {window}, {function} FROM {rows} ORDER BY i");
+        let codec = GpuSortCodec::new();
+        let bytes = physical_plan_to_bytes_with_extension_codec(plan(&session, &sql).await, &codec).unwrap();
+        let decoded = physical_plan_from_bytes_with_extension_codec(&bytes, &session.task_ctx(), &codec).unwrap();
+        assert_eq!(execute(&session, decoded).await.unwrap().last_column(), expected, "{function}");
+    }
+}

@@ -246,3 +246,76 @@ fn on_a_terminal_a_long_sort_shows_progress_and_ctrl_c_keeps_the_shell() {
     assert!(child.wait().unwrap().success());
     exited.send(()).unwrap();
 }
+
+#[cfg(unix)]
+#[test]
+fn a_signal_ends_a_write_and_leaves_no_file_that_a_reader_sees() {
+    use std::os::unix::process::ExitStatusExt;
+
+    use crate::parquet::{files_in, is_empty};
+
+    let rows = "SELECT value, value % 3 AS p FROM range(1000000000000)";
+    for (signal, number) in [("INT", 2), ("TERM", 15), ("KILL", 9)] {
+        // The first is written as it is made, and the second spills.
+        for order in ["value", "value % 1000"] {
+            let folder = tempfile::tempdir().unwrap();
+            let [spill, work, out] = ["spill", "work", "work/out"].map(|name| folder.path().join(name));
+            [&spill, &work, &out].iter().for_each(|folder| fs::create_dir(folder).unwrap());
+            let copy = format!("COPY ({rows} ORDER BY {order}) TO 'out/' STORED AS PARQUET");
+            let small_files = "SET datafusion.execution.soft_max_rows_per_output_file = 10000";
+            let mut command = shell(&work);
+            command.env("TMPDIR", &spill).args([
+                "-q",
+                "-m",
+                "40m",
+                "-c",
+                small_files,
+                "SET gpu_sort.device = 999",
+                &copy,
+            ]);
+            let mut child = command.stderr(Stdio::null()).spawn().unwrap();
+            while files_in(folder.path()).len() < 3 {
+                assert!(child.try_wait().unwrap().is_none());
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+            Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap();
+            assert_eq!(child.wait().unwrap().signal(), Some(number));
+            assert!(is_empty(&out), "{signal}");
+            assert!(signal == "KILL" || (is_empty(&spill) && work.read_dir().unwrap().count() == 1), "{signal}");
+        }
+    }
+}
+
+#[test]
+fn the_folder_of_a_null_is_read_as_null() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows = "SELECT value AS x, nullif(value % 3, 0)::INT AS n, CASE WHEN value < 4 THEN DATE '2024-02-29' END AS d FROM range(6)";
+    let copy = format!("COPY ({rows} ORDER BY x DESC) TO 'h/' STORED AS PARQUET PARTITIONED BY (n, d)");
+    let create =
+        "CREATE EXTERNAL TABLE h (x BIGINT, n INT, d DATE) STORED AS PARQUET PARTITIONED BY (n, d) LOCATION 'h/'";
+    printed(folder.path(), &["-c", &copy]);
+    let all = "0,,2024-02-29 1,1,2024-02-29 2,2,2024-02-29 3,,2024-02-29 4,1, 5,2,";
+    for (sql, expected) in [
+        ("SELECT * FROM h ORDER BY x", all),
+        ("SELECT * FROM 'h/' ORDER BY x", all),
+        ("SELECT x FROM h WHERE n IS NULL ORDER BY x", "0 3"),
+        ("SELECT x FROM h WHERE n < 2 ORDER BY x", "1 4"),
+        ("SELECT x FROM 'h/' WHERE n <> '2' AND d IS NULL", "4"),
+        ("SELECT x FROM h WHERE n = 2 OR x = 0 ORDER BY x", "0 2 5"),
+        ("SELECT count(n), count(d), count(*), min(n) FROM h", "4,4,6,1"),
+        ("SELECT count(*) FROM h", "6"),
+        ("INSERT INTO h VALUES (6, 7, DATE '2025-01-01'); SELECT max(n) FROM h", "1 max(h.n) 7"),
+    ] {
+        let output = printed(folder.path(), &["--format", "csv", "-c", create, sql]);
+        assert_eq!(output.lines().skip(1).collect::<Vec<_>>().join(" "), expected, "{sql}");
+    }
+}
+
+#[test]
+fn a_query_sees_the_files_that_the_statement_before_it_has_written() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = "COPY (SELECT value FROM range(3) ORDER BY 1 DESC) TO 'out/' STORED AS PARQUET";
+    let count = "SELECT count(*) AS n FROM 'out/'";
+    let output = printed(folder.path(), &["--format", "csv", "-c", copy, count, copy, count]);
+    assert_eq!(output, "count\n3\nn\n3\ncount\n3\nn\n6\n");
+}

@@ -7,6 +7,7 @@ use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
+use datafusion::datasource::physical_plan::FileSink;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, LexOrdering, OrderingRequirements, Partitioning, PhysicalExpr};
 use datafusion::physical_plan::empty::EmptyExec;
@@ -27,8 +28,8 @@ use super::route::route;
 use super::sample::{SAMPLES, sample};
 use super::splitters::Splitters;
 use super::step::{RangeSort, Step};
-use super::write::{COUNT, REPORT, count, report};
-use crate::exec::{GpuParquetSinkExec, RangeFiles, batches_of, copy_of};
+use super::write::{COUNT, REPORT, read_reports, report};
+use crate::exec::{GpuParquetSinkExec, JobId, Rows, Staging, Target, batches_of, copy_of, row_count};
 use crate::table::compact_views;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -139,15 +140,30 @@ impl RangeExec {
                 let range = self.ranges.get(partition).copied().zip(sort.sink.clone());
                 let (range, sink) = range
                     .ok_or_else(|| internal_datafusion_err!("only an executor of the plugin can write a range"))?;
-                let (files, senders) = (RangeFiles { write_id: sort.write_id, range }, self.senders(partition));
-                let written = GpuParquetSinkExec::write(sink, rows, partition, Some(files), &self.metrics, context);
-                stream::once(written.and_then(async move |rows| report(rows, senders.lock().digest()))).boxed()
+                let senders = self.senders(partition);
+                let rows = Rows { plan: rows, partition, job: Some(JobId(sort.write_id)), range: Some(range) };
+                let written = GpuParquetSinkExec::write(sink, rows, &self.metrics, context);
+                let reported = written
+                    .and_then(async move |(rows, files)| report(rows, senders.lock().digest(), files.hand_over()?));
+                stream::once(reported).boxed()
             }
             Step::Count => {
-                stream::once(rows.execute(0, context)?.try_collect().and_then(async |all: Vec<_>| count(&all))).boxed()
+                row_count(self.schema(), publish(sort, rows.execute(0, Arc::clone(&context))?, context)).boxed()
             }
         })
     }
+}
+
+/// Returns the number of rows.
+async fn publish(sort: Arc<RangeSort>, reports: SendableRecordBatchStream, context: Arc<TaskContext>) -> Result<usize> {
+    let Some((_, sink)) = sort.sink.as_deref().and_then(GpuParquetSinkExec::parts_of) else {
+        return internal_err!("the ranges were written without a sink");
+    };
+    // If the reports cannot be fetched, Ballista writes their ranges again. The others' files must then stay.
+    let reports: Vec<_> = reports.try_collect().await?;
+    let staging = Staging::shared(Target::new(sink.config(), Some(JobId(sort.write_id)), context.runtime_env())?);
+    let (rows, files) = read_reports(&reports)?;
+    staging.publish_with(files).await.map(|()| rows)
 }
 
 /// Ballista stores each batch with all the buffers of its views. After a sort on the CPU, those hold the whole range.

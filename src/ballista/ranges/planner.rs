@@ -26,9 +26,9 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use super::node::RangeExec;
 use super::parcels::by_tag;
 use super::step::{RangeSort, Step};
-use crate::exec::GpuParquetSinkExec;
+use crate::exec::{GpuParquetSinkExec, Target};
 use crate::options::GpuSortOptions;
-use crate::planner::reason_to_keep_sink;
+use crate::planner::{check_writer_options, reason_to_keep_sink};
 use crate::table::is_sortable;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -51,6 +51,9 @@ pub struct RangePlanner(pub Arc<dyn QueryPlanner + Send + Sync>);
 impl QueryPlanner for RangePlanner {
     async fn create_physical_plan(&self, query: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let stock = self.0.create_physical_plan(query, session).await?;
+        if let Some((_, sink)) = GpuParquetSinkExec::parts_of(stock.as_ref()) {
+            check_writer_options(sink)?;
+        }
         // The stock plan has shown that the query is valid, so it also serves if ours cannot be made.
         let by_ranges = self.by_ranges(query, &stock, session).await;
         Ok(by_ranges
@@ -112,12 +115,8 @@ fn join_steps(sort: &Arc<RangeSort>, to_sample: Plan, rows: Plan) -> Result<Plan
 }
 
 fn writes_to_folder(plan: &Plan, options: &GpuSortOptions) -> bool {
-    GpuParquetSinkExec::parts_of(plan.as_ref()).is_some_and(|(_, sink)| {
-        let config = sink.config();
-        let is_one_file = config.table_partition_cols.is_empty()
-            && config.file_output_mode.single_file_output(&config.table_paths[0]);
-        !is_one_file && reason_to_keep_sink(plan, options).is_none()
-    })
+    GpuParquetSinkExec::parts_of(plan.as_ref())
+        .is_some_and(|(_, sink)| !Target::is_single_file(sink.config()) && reason_to_keep_sink(plan, options).is_none())
 }
 
 /// By the estimates. Those of an aggregate are no more than a guess.

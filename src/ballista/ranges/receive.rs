@@ -43,12 +43,12 @@ impl Senders {
 mod tests {
     use std::sync::Arc;
 
-    use datafusion::arrow::array::{AsArray, UInt64Array};
-    use datafusion::arrow::datatypes::UInt64Type;
+    use datafusion::arrow::array::UInt64Array;
 
     use super::*;
     use crate::ballista::ranges::parcels::{Packer, Sender};
-    use crate::ballista::ranges::write::{count, report};
+    use crate::ballista::ranges::write::{read_reports, report};
+    use crate::exec::StagedFiles;
 
     /// Each sender is its splitters and its attempt. Only the first has a row for the range.
     fn senders_of(all: &[(u64, u64)]) -> Result<Senders> {
@@ -67,10 +67,11 @@ mod tests {
     #[test]
     fn tasks_that_have_run_again_and_do_not_fit_the_others_are_an_error() {
         assert!(senders_of(&[(1, 10), (2, 11)]).unwrap_err().to_string().contains("other ranges"));
-        let written = |senders| report(5, senders_of(senders).unwrap().digest()).unwrap();
+        let no_files = || StagedFiles { folder: String::new(), names: Vec::new() };
+        let written = |senders| report(5, senders_of(senders).unwrap().digest(), no_files()).unwrap();
         let (first, same, again) =
             (written(&[(1, 10), (1, 11)]), written(&[(1, 11), (1, 10)]), written(&[(1, 10), (1, 12)]));
-        assert_eq!(count(&[first.clone(), same]).unwrap().column(0).as_primitive::<UInt64Type>().values(), &[10]);
-        assert!(count(&[first, again]).unwrap_err().to_string().contains("run COPY again"));
+        assert_eq!(read_reports(&[first.clone(), same]).unwrap().0, 10);
+        assert!(read_reports(&[first, again]).err().unwrap().to_string().contains("Run COPY again"));
     }
 }

@@ -14,7 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::bytes::{physical_plan_from_bytes, physical_plan_to_bytes};
 
 /// A node is encoded as this, a count of words, the words, the schema, and any sink.
-const MAGIC: &[u8] = b"GpuRangeExec/2";
+const MAGIC: &[u8] = b"GpuRangeExec/3";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
@@ -38,7 +38,7 @@ pub struct RangeSort {
     /// Those of the result. Computed keys come after them.
     pub columns: usize,
     pub keys: Vec<(usize, SortOptions)>,
-    /// In the names of the files, so that a task which runs again replaces its own.
+    /// In the names of the files, so that those of a task which has run before can be found.
     pub write_id: u64,
     /// A `DataSinkExec` over no rows, if the result is written.
     pub sink: Option<Arc<dyn ExecutionPlan>>,
@@ -66,7 +66,7 @@ impl RangeSort {
                 .flat_map(u64::to_le_bytes),
         );
         StreamWriter::try_new(&mut *out, &self.schema)?;
-        if let Some(sink) = self.sink.as_ref().filter(|_| step == Step::Write) {
+        if let Some(sink) = self.sink.as_ref().filter(|_| matches!(step, Step::Write | Step::Count)) {
             out.extend(physical_plan_to_bytes(Arc::clone(sink))?);
         }
         Ok(())

@@ -5,6 +5,8 @@ use datafusion::common::TableReference;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::prelude::SessionContext;
 
+use crate::hive::HiveTable;
+
 const MAX_COLUMNS_SHOWN: usize = 20;
 const MAX_NAME_CHARACTERS: usize = 60;
 
@@ -23,7 +25,11 @@ async fn describe(session: &SessionContext, table: TableReference) -> Option<Str
     let name = table.table();
     let (finding, location) = match session.table_provider(table.clone()).await {
         Ok(provider) => {
-            let files = provider.downcast_ref::<ListingTable>().filter(|it| it.options().format.get_ext() == "csv")?;
+            let partitioned = provider.downcast_ref::<HiveTable>().map(|table| &table.stock);
+            let files = provider
+                .downcast_ref::<ListingTable>()
+                .or(partitioned)
+                .filter(|it| it.options().format.get_ext() == "csv")?;
             let schema = provider.schema();
             let shown = schema.fields().iter().take(MAX_COLUMNS_SHOWN).map(|field| {
                 let name: String = field.name().chars().take(MAX_NAME_CHARACTERS).collect();

@@ -3,7 +3,10 @@
 mod args;
 mod csv_help;
 mod gpu_info;
+mod hive;
 mod interception;
+mod interrupts;
+mod leftovers;
 mod link;
 mod output;
 mod phase;
@@ -61,7 +64,7 @@ async fn run(args: Args) -> Result<bool, Box<dyn Error>> {
 
     let Args { format, quiet, maxrows, color, .. } = args;
     let printing = PrintOptions { format, quiet, maxrows: MaxRows::Unlimited, color, instrumented_registry: stores };
-    let mut shell = Shell::new(session, printing, maxrows);
+    let mut shell = Shell::new(session, printing, maxrows)?;
     let usual =
         env::home_dir().map(|home| home.join(".datafusionrc")).filter(|file| args.reads_stdin() && file.is_file());
     let startup = args.rc.clone().unwrap_or_else(|| usual.iter().map(|file| file.display().to_string()).collect());

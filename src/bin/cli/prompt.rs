@@ -1,9 +1,10 @@
 //! The prompt on a terminal.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use datafusion_cli::helper::CliHelper;
 use rustyline::Editor;
 use rustyline::error::ReadlineError;
-use tokio::signal::ctrl_c;
 
 use crate::shell::{OnError, Shell};
 
@@ -13,6 +14,7 @@ const HISTORY: &str = ".history";
 /// Returns at `\q` or Ctrl-D. Ctrl-C cancels only what was last entered.
 pub async fn run(shell: &mut Shell) -> rustyline::Result<()> {
     let mut editor = Editor::new()?;
+    shell.interrupts.has_prompt.store(true, Relaxed);
     // A first session has no history yet.
     let _ = editor.load_history(HISTORY);
     while !shell.has_ended {
@@ -24,11 +26,10 @@ pub async fn run(shell: &mut Shell) -> rustyline::Result<()> {
             text => text?,
         };
         editor.add_history_entry(text.trim_end())?;
-        tokio::select! {
-            outcome = shell.run_script(text.as_bytes(), OnError::GoOn) => outcome?,
-            _ = ctrl_c() => println!("^C"),
+        shell.run_script(text.as_bytes(), OnError::GoOn).await?;
+        if std::mem::take(&mut shell.is_cancelled) {
+            println!("^C");
         }
-        shell.recover();
     }
     editor.save_history(HISTORY)
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal};
+use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
@@ -13,6 +14,7 @@ use datafusion_cli::print_options::{MaxRows, PrintOptions};
 
 use crate::csv_help;
 use crate::interception::Interception;
+use crate::interrupts::Interrupts;
 use crate::output::{is_streamed, print_rows};
 use crate::script::{Script, Step};
 
@@ -35,11 +37,24 @@ pub struct Shell {
     pub has_failed: bool,
     /// Once this is set, nothing more runs.
     pub has_ended: bool,
+    /// While this is set, nothing runs.
+    pub is_cancelled: bool,
+    pub interrupts: Arc<Interrupts>,
 }
 
 impl Shell {
-    pub fn new(session: SessionContext, printing: PrintOptions, max_rows: Option<MaxRows>) -> Self {
-        Self { session, printing, max_rows, open_files: 0, has_failed: false, has_ended: false }
+    pub fn new(session: SessionContext, printing: PrintOptions, max_rows: Option<MaxRows>) -> io::Result<Self> {
+        let interrupts = Interrupts::listen(&session)?;
+        Ok(Self {
+            session,
+            printing,
+            max_rows,
+            open_files: 0,
+            has_failed: false,
+            has_ended: false,
+            is_cancelled: false,
+            interrupts,
+        })
     }
 
     pub async fn run_file(&mut self, path: &str) -> Result<()> {
@@ -57,7 +72,7 @@ impl Shell {
     /// Errors of statements are printed, and set [`Self::has_failed`].
     pub async fn run_script(&mut self, lines: impl BufRead, on_error: OnError) -> io::Result<()> {
         let mut script = Script::new(lines);
-        while !self.has_ended {
+        while !self.has_ended && !self.is_cancelled {
             let dialect = dialect_from_str(self.session.copied_config().options().sql_parser.dialect);
             let Some(step) = script.next(dialect.as_deref().unwrap_or(&GenericDialect))? else { break };
             let outcome = match &step {
@@ -74,13 +89,14 @@ impl Shell {
         Ok(())
     }
 
-    /// Forgets the files that a cancelled script had open.
-    pub fn recover(&mut self) {
-        self.open_files = 0;
-    }
-
     async fn run_sql(&mut self, sql: &str) -> Result<()> {
         self.choose_max_rows();
+        let outcome = self.interrupts.run(&self.session, self.print_result_of(sql)).await;
+        self.is_cancelled = outcome.is_none();
+        outcome.unwrap_or(Ok(()))
+    }
+
+    async fn print_result_of(&self, sql: &str) -> Result<()> {
         let (start, is_streamed) = (Instant::now(), is_streamed(self.printing.format));
         let interception = Interception::new(&self.session, is_streamed);
         let printing = PrintOptions { quiet: self.printing.quiet || is_streamed, ..self.printing.clone() };

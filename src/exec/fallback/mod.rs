@@ -2,6 +2,7 @@
 
 mod backlog;
 mod hand_over;
+mod in_step;
 mod replay;
 
 pub use self::backlog::Backlog;

@@ -33,6 +33,14 @@ impl WriterMemory {
         self.was_refused.swap(false, Relaxed)
     }
 
+    /// What the open files of partitions may take, and again the rows that wait for theirs.
+    pub fn share(&self) -> usize {
+        match self.pool.memory_limit() {
+            MemoryLimit::Finite(limit) => limit / 8,
+            MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
+        }
+    }
+
     /// Whether more may be begun. The last quarter of the pool is left to the sort, which may need it to go on.
     pub fn has_room_for(&self, bytes: usize) -> bool {
         match self.pool.memory_limit() {

@@ -6,10 +6,11 @@
 //!            └──(on the CPU, or in parts)───────────────────────────────────────────────────────────┴──► pages from the host
 //! ```
 //!
-//! An attempt that gives up takes its files back, and the next starts with the first row.
+//! An attempt that gives up discards its files, and the next starts with the first row.
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::datasource::physical_plan::parquet::ParquetSink;
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
@@ -18,23 +19,36 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalSortRequirement;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::execution_plan::check_not_null_constraints;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
 
 use super::backpressure::WriterMemory;
 use super::file_sizes::FileSizes;
 use super::format::Format;
-use super::names::{Names, RangeFiles};
+use super::names::Names;
 use super::output::{Output, WriteMetrics};
 use super::{from_batches, from_device};
 use crate::exec::error::ExecError;
+use crate::exec::publish::{JobId, Staging, Target};
 use crate::exec::sort::{GpuSortExec, Sorted, SortedOnDevice};
 
 /// The rows to write: one partition of a plan, whose first columns are the sink's.
 pub struct Rows {
     pub plan: Arc<dyn ExecutionPlan>,
     pub partition: usize,
-    pub of_range: Option<RangeFiles>,
+    pub job: Option<JobId>,
+    /// Set if these rows are one of many key ranges of the job. It writes one file to each folder.
+    pub range: Option<usize>,
+}
+
+/// The number of rows, and their files, which are whole but not published.
+pub type Written = (usize, Staging);
+
+/// The columns that the table forbids to be null, and `input` does not. Partition values have checks of their own.
+pub fn columns_to_check(config: &FileSinkConfig, input: &Schema) -> Vec<usize> {
+    let is_partition = |name: &String| config.table_partition_cols.iter().any(|(partition, _)| partition == name);
+    let wanted = config.output_schema().fields().iter().enumerate();
+    let unchecked = wanted.filter(|(index, field)| !field.is_nullable() && input.field(*index).is_nullable());
+    unchecked.filter(|(_, field)| !is_partition(field.name())).map(|(index, _)| index).collect()
 }
 
 pub struct Write<'a> {
@@ -61,8 +75,7 @@ impl<'a> Write<'a> {
         Ok(Self { input, config: sink.config(), order, format, memory, metrics, context })
     }
 
-    /// Returns the number of rows.
-    pub async fn run(self) -> Result<usize> {
+    pub async fn run(self) -> Result<Written> {
         let sorted = match self.input.plan.downcast_ref::<GpuSortExec>() {
             Some(sort) => sort.sort_for_device(self.input.partition, Arc::clone(&self.context)).await?,
             None => Sorted::Batches(self.input.plan.execute(self.input.partition, Arc::clone(&self.context))?),
@@ -73,73 +86,73 @@ impl<'a> Write<'a> {
         }
     }
 
-    async fn write_from_device(&self, sorted: SortedOnDevice) -> Result<usize> {
+    async fn write_from_device(&self, sorted: SortedOnDevice) -> Result<Written> {
         let rows = sorted.rows();
-        if !self.unchecked_columns().iter().all(|&column| rows.order.table().is_known_to_be_valid(rows.columns[column]))
-        {
+        let unchecked = columns_to_check(self.config, &self.input.plan.schema());
+        if !unchecked.iter().all(|&column| rows.order.table().is_known_to_be_valid(rows.columns[column])) {
             return self.write_batches(sorted.into_batches()).await;
         }
-        let mut output = self.output()?;
-        let sizes = self.file_sizes(&output)(Some(rows.order.rows()));
-        let cause = match from_device::write(&mut output, &rows, sizes).await {
+        let (mut output, staging) = self.output()?;
+        let outcome = from_device::write(&mut output, &rows, self.file_sizes(Some(rows.order.rows()))).await;
+        drop(output);
+        let batches = match outcome.map_err(|cause| cause.declined_if_out_of_room("the pages are too large")) {
             Ok(rows) => {
                 sorted.finish();
-                return Ok(rows);
+                return Ok((rows, staging));
             }
-            Err(cause) => cause.declined_if_out_of_room("the pages are too large"),
-        };
-        let taken_back = output.take_back().await;
-        let batches = match cause {
-            ExecError::Query(error) => return Err(error),
-            ExecError::Declined(reason) => {
+            Err(ExecError::Query(error)) => Err(error),
+            Err(ExecError::Declined(reason)) => {
                 log::debug!("the device does not encode this write: {reason}");
-                sorted.into_batches()
+                Ok(sorted.into_batches())
             }
-            fault => sorted.fall_back(fault)?,
+            Err(fault) => sorted.fall_back(fault),
         };
-        // Files that are left would hold some rows twice.
-        taken_back?;
-        drop(output);
-        self.write_batches(batches).await
+        if batches.is_ok() {
+            staging.discard().await
+        } else {
+            staging.abandon().await
+        }
+        self.write_batches(batches?).await
     }
 
-    fn output(&self) -> Result<Output> {
-        Output::new(
-            self.config,
-            Names::new(self.config, self.input.of_range)?,
+    async fn write_batches(&self, batches: SendableRecordBatchStream) -> Result<Written> {
+        let unchecked = columns_to_check(self.config, &self.input.plan.schema());
+        let checked = batches.map(move |batch| check_not_null_constraints(batch?, &unchecked)).boxed();
+        let file_sizes = || self.file_sizes(self.input.plan.downcast_ref().map(GpuSortExec::rows_to_return));
+        let (mut output, staging) = self.output()?;
+        let outcome = from_batches::write(&mut output, checked, self.order, file_sizes, &self.context).await;
+        drop(output);
+        match outcome {
+            Ok(rows) => Ok((rows, staging)),
+            Err(error) => {
+                staging.abandon().await;
+                Err(error)
+            }
+        }
+    }
+
+    fn output(&self) -> Result<(Output, Staging)> {
+        let target = Target::new(self.config, self.input.job, self.context.runtime_env())?;
+        let staging = match self.input.range {
+            #[cfg(feature = "ballista")]
+            Some(_) => Staging::shared(target),
+            _ => Staging::new(target),
+        };
+        let output = Output::new(
+            &staging,
+            Names::new(self.config, self.input.range)?,
             Arc::clone(&self.format),
             Arc::clone(&self.memory),
             self.metrics.clone(),
             &self.context,
-        )
-    }
-
-    fn file_sizes(&self, output: &Output) -> impl Fn(Option<usize>) -> FileSizes + use<'_> {
-        let (is_one_file, options) = (
-            output.names.is_single_file || output.names.range.is_some(),
-            &self.context.session_config().options().execution,
         );
-        move |rows| if is_one_file { FileSizes::ONE_FILE } else { FileSizes::new(options, rows) }
+        Ok((output, staging))
     }
 
-    /// The columns that the table forbids to be null, and the input does not.
-    fn unchecked_columns(&self) -> Vec<usize> {
-        let (wanted, given) = (self.config.output_schema().fields(), self.input.plan.schema());
-        (0..wanted.len()).filter(|&column| !wanted[column].is_nullable() && given.field(column).is_nullable()).collect()
-    }
-
-    async fn write_batches(&self, batches: SendableRecordBatchStream) -> Result<usize> {
-        let (mut output, unchecked, schema) = (self.output()?, self.unchecked_columns(), batches.schema());
-        let checked = batches.map(move |batch| check_not_null_constraints(batch?, &unchecked));
-        let (checked, file_sizes) =
-            (Box::pin(RecordBatchStreamAdapter::new(schema, checked)), self.file_sizes(&output));
-        let file_sizes = || file_sizes(self.input.plan.downcast_ref().map(GpuSortExec::rows_to_return));
-        let written = from_batches::write(&mut output, checked, self.order, file_sizes).await;
-        if written.is_err()
-            && let Err(error) = output.take_back().await
-        {
-            log::warn!("a failed write has left whole files behind: {error}");
+    fn file_sizes(&self, rows: Option<usize>) -> FileSizes {
+        match Target::is_single_file(self.config) || self.input.range.is_some() {
+            true => FileSizes::ONE_FILE,
+            false => FileSizes::new(&self.context.session_config().options().execution, rows),
         }
-        written
     }
 }

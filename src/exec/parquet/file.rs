@@ -1,6 +1,4 @@
 //! Writes one file, from row groups that are still being encoded.
-//!
-//! An object store shows a file only once it is complete, and this completes it only when told that no row is missing.
 
 use std::mem;
 use std::sync::Arc;
@@ -39,7 +37,7 @@ impl FileWriter {
                 Ok(self.object.shutdown().await?)
             }
             given_up => {
-                // A store that cannot abort an upload still does not show it.
+                // The staging removes what this leaves.
                 let _ = self.object.abort().await;
                 given_up.map(drop)
             }

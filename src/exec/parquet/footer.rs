@@ -5,11 +5,14 @@
 
 use std::collections::BTreeSet;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_datafusion_err};
 use parquet::basic::{LogicalType, Type};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataWriter};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetMetaDataWriter,
+};
 use parquet::file::statistics::{Statistics, ValueStatistics};
+use parquet::schema::types::ColumnDescriptor;
 
 /// A file ends with the length of its metadata, and the magic bytes.
 const TRAILER_BYTES: usize = 8;
@@ -21,22 +24,18 @@ pub struct NanLeaves(BTreeSet<usize>);
 impl NanLeaves {
     /// For each chunk of a field that has a NaN. It loses its column index, which cannot leave a page without bounds.
     pub fn record(&mut self, leaf: usize, chunk: &mut ColumnCloseResult) {
-        let column = chunk.metadata.column_descr();
-        if matches!(column.physical_type(), Type::FLOAT | Type::DOUBLE)
-            || column.logical_type_ref() == Some(&LogicalType::Float16)
-        {
+        if is_float(chunk.metadata.column_descr()) {
             chunk.column_index = None;
-            self.0.extend((!spans_all_numbers(chunk.metadata.statistics())).then_some(leaf));
+            self.0.insert(leaf);
         }
     }
 
     /// `tail` ends with the footer of `metadata`, which is replaced if need be.
     pub fn rewrite_footer(&self, metadata: ParquetMetaData, tail: &mut Vec<u8>) -> Result<()> {
-        let Some(&[a, b, c, d, ..]) = tail.last_chunk::<TRAILER_BYTES>().filter(|_| !self.0.is_empty()) else {
+        if self.0.is_empty() {
             return Ok(());
-        };
-        tail.truncate(tail.len() - TRAILER_BYTES - u32::from_le_bytes([a, b, c, d]) as usize);
-
+        }
+        tail.truncate(start_of_footer(tail)?);
         // The page indexes stay where they have been written, and the chunks point at them.
         let mut builder = metadata.into_builder().set_column_index(None).set_offset_index(None);
         for mut group in builder.take_row_groups() {
@@ -49,17 +48,35 @@ impl NanLeaves {
     }
 }
 
-/// Such bounds are what readers expect of a chunk with both infinities, and they hide no number.
-fn spans_all_numbers(statistics: Option<&Statistics>) -> bool {
-    match statistics {
-        Some(Statistics::Float(bounds)) => {
-            bounds.min_opt().zip(bounds.max_opt()) == Some((&f32::NEG_INFINITY, &f32::INFINITY))
+/// For the end of a file that another writer has made. The floats of `fields` lose their bounds and their column indexes.
+pub fn remove_float_bounds(tail: &mut Vec<u8>, fields: &[&str]) -> Result<()> {
+    let footer = &tail[start_of_footer(tail)?..tail.len() - TRAILER_BYTES];
+    let in_full = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
+    let metadata = ParquetMetaDataReader::decode_metadata_with_options(footer, Some(&in_full))?;
+    let schema = metadata.file_metadata().schema_descr_ptr();
+    let has_nan =
+        |&leaf: &usize| is_float(&schema.column(leaf)) && fields.contains(&schema.get_column_root(leaf).name());
+    let leaves = NanLeaves((0..schema.num_columns()).filter(has_nan).collect());
+
+    let mut builder = metadata.into_builder();
+    for mut group in builder.take_row_groups() {
+        for &leaf in &leaves.0 {
+            let chunk = group.column(leaf).clone().into_builder();
+            group.columns_mut()[leaf] = chunk.set_column_index_offset(None).set_column_index_length(None).build()?;
         }
-        Some(Statistics::Double(bounds)) => {
-            bounds.min_opt().zip(bounds.max_opt()) == Some((&f64::NEG_INFINITY, &f64::INFINITY))
-        }
-        _ => false,
+        builder = builder.add_row_group(group);
     }
+    leaves.rewrite_footer(builder.build(), tail)
+}
+
+pub fn is_float(leaf: &ColumnDescriptor) -> bool {
+    matches!(leaf.physical_type(), Type::FLOAT | Type::DOUBLE) || leaf.logical_type_ref() == Some(&LogicalType::Float16)
+}
+
+fn start_of_footer(tail: &[u8]) -> Result<usize> {
+    let length = tail.last_chunk::<TRAILER_BYTES>().map(|&[a, b, c, d, ..]| u32::from_le_bytes([a, b, c, d]) as usize);
+    let start = length.and_then(|length| tail.len().checked_sub(TRAILER_BYTES + length));
+    start.ok_or_else(|| exec_datafusion_err!("a file with a NaN has too large a footer. Raise max_row_group_size"))
 }
 
 fn without_bounds(chunk: ColumnChunkMetaData) -> Result<ColumnChunkMetaData> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::Result;
+use datafusion::common::config::TableParquetOptions;
 use datafusion::datasource::file_format::write::get_writer_schema;
 use datafusion::datasource::physical_plan::FileSink;
 use datafusion::datasource::physical_plan::parquet::ParquetSink;
@@ -17,6 +18,10 @@ use parquet::file::metadata::SortingColumn;
 use parquet::file::properties::{DEFAULT_MAX_ROW_GROUP_ROW_COUNT, WriterProperties, WriterPropertiesBuilder};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{SchemaDescriptor, Type};
+
+pub fn is_encrypted(options: &TableParquetOptions) -> bool {
+    options.crypto.file_encryption.is_some() || options.crypto.factory_id.is_some()
+}
 
 pub struct Format {
     /// Without the partition columns, unless they are kept.

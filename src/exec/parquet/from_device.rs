@@ -56,7 +56,7 @@ pub async fn write(output: &mut Output, sorted: &DeviceRows<'_>, sizes: FileSize
             }
             output.close_group(group, bytes).await.map_err(cause_of)?;
         }
-        file.complete();
+        output.complete_file(file).await.map_err(cause_of)?;
     }
     output.finish(rows).await.map_err(cause_of)?;
     device.report(&output.metrics);
@@ -91,13 +91,13 @@ async fn cut_into_files(
 ) -> ExecResult<(Arc<RowOrder>, Files)> {
     let (gpu, order, keys) = (sorted.gpu, Arc::clone(sorted.order), sorted.keys.to_vec());
     let workspace = Workspace::open_ended(&gpu.client);
-    if names.partition_columns.is_empty() {
+    if names.partitions.columns.is_empty() {
         let ranges = gpu.threads.run(move || by_range(&Stream::new(&workspace)?, &order, &keys, sizes)).await?;
         let folder = names.folder(&[], 0)?;
         return Ok((Arc::clone(sorted.order), ranges.into_iter().map(|rows| (folder.clone(), rows)).collect()));
     }
 
-    let columns: Vec<_> = names.partition_columns.iter().map(|(_, input)| sorted.columns[*input]).collect();
+    let columns: Vec<_> = names.partitions.columns.iter().map(|(_, input)| sorted.columns[*input]).collect();
     let key =
         |&column: &usize| SortKey::new(column, sorted.schema.field(column).data_type().clone(), Default::default());
     let partition_keys: Vec<_> = columns.iter().map(key).collect();

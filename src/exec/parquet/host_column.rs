@@ -81,7 +81,7 @@ impl HostColumn {
 }
 
 /// Within a nested array this also sees values that no row uses, which costs only some statistics.
-fn may_hold_nan(array: &ArrayRef) -> bool {
+pub fn may_hold_nan(array: &ArrayRef) -> bool {
     match array.data_type() {
         DataType::Float16 => array.as_primitive::<Float16Type>().iter().flatten().any(|value| value.is_nan()),
         DataType::Float32 => array.as_primitive::<Float32Type>().iter().flatten().any(f32::is_nan),

@@ -14,15 +14,23 @@ mod footer;
 mod format;
 mod from_batches;
 mod from_device;
+mod growing_file;
 mod host_column;
 mod names;
 mod node;
 mod output;
+mod overflow;
+mod partition_values;
+mod partitions;
 mod row_group;
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
 
 #[cfg(feature = "ballista")]
-pub use self::names::RangeFiles;
-pub use self::names::can_name_folders;
+pub use self::driver::Rows;
+pub use self::driver::columns_to_check;
+pub use self::footer::{is_float, remove_float_bounds};
+pub use self::format::{Format, is_encrypted};
+pub use self::host_column::may_hold_nan;
 pub use self::node::GpuParquetSinkExec;
+pub use self::partition_values::{NULL_FOLDER, PartitionColumns, can_name_folders};

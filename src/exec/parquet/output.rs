@@ -1,6 +1,5 @@
 //! All files of one attempt at a write, and the work in flight for them.
 
-use std::mem;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
@@ -8,15 +7,13 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::format::{MetricCategory, MetricType};
 use datafusion::common::runtime::{JoinSet, SpawnedTask};
 use datafusion::common::{DataFusionError, Result};
-use datafusion::datasource::physical_plan::FileSinkConfig;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::object_store::ObjectStore;
 use datafusion::object_store::buffered::BufWriter;
 use datafusion::object_store::path::Path;
-use datafusion::object_store::{self, ObjectStore, ObjectStoreExt};
-use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, Time};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, SpillMetrics, Time};
 use futures::channel::{mpsc, oneshot};
-use tokio::runtime::Handle;
 use tokio::task::JoinError;
 
 use super::backpressure::{InFlight, Ticket, WriterMemory};
@@ -25,6 +22,7 @@ use super::format::Format;
 use super::host_column::{HostColumn, Piece};
 use super::names::Names;
 use super::row_group::{EncodedColumn, RowGroup};
+use crate::exec::publish::{Staging, WritingStore};
 use crate::table::{InputSize, max_threads};
 
 /// Rows that wait for their encoders. The slowest column sets a group's pace, so several groups must be in work.
@@ -37,6 +35,9 @@ const SMALL_GROUPS_BYTES: usize = 32 << 20;
 /// ...where each counts as at least this, for its encoders and its file.
 const MIN_GROUP_WEIGHT: usize = 1 << 20;
 
+/// Enough to hide the latency of an object store.
+const MAX_FILES_BEING_FINISHED: usize = 64;
+
 #[derive(Clone)]
 pub struct WriteMetrics {
     pub rows_written: Count,
@@ -46,6 +47,7 @@ pub struct WriteMetrics {
     pub gpu_chunks: Count,
     pub elapsed_compute: Time,
     pub store_time: Time,
+    pub spills: SpillMetrics,
 }
 
 impl WriteMetrics {
@@ -59,11 +61,12 @@ impl WriteMetrics {
             gpu_chunks: builder(MetricCategory::Rows).counter("gpu_chunks", partition),
             elapsed_compute: MetricBuilder::new(set).elapsed_compute(partition),
             store_time: MetricBuilder::new(set).subset_time("store_time", partition),
+            spills: SpillMetrics::new(set, partition),
         }
     }
 }
 
-/// Unless it is [finished](Self::finish), it takes back the files that it has added to a folder.
+/// Its files go to a [`Staging`]. Dropping it stops their work.
 pub struct Output {
     pub format: Arc<Format>,
     pub names: Names,
@@ -72,7 +75,8 @@ pub struct Output {
     store: Arc<dyn ObjectStore>,
     buffer_bytes: usize,
     writers: JoinSet<Result<()>>,
-    added: Vec<Path>,
+    /// Those of `writers` that still take row groups.
+    open_files: usize,
     /// The encoders stop when it is dropped.
     is_wanted: Arc<()>,
     bytes_written: Count,
@@ -81,20 +85,13 @@ pub struct Output {
     closed_groups: InFlight,
 }
 
-/// A file that takes row groups. If it is dropped without being completed, it never appears.
+/// A file that takes row groups until it is [completed](Output::complete_file).
 pub struct OpenFile(mpsc::UnboundedSender<Message>);
 
 /// A row group that takes rows for its host columns.
 pub struct OpenGroup {
     host_columns: Vec<mpsc::UnboundedSender<Arc<Piece>>>,
     is_written: oneshot::Receiver<()>,
-}
-
-impl OpenFile {
-    /// After a failure of the file's task nobody listens. That task reports it.
-    pub fn complete(self) {
-        let _ = self.0.unbounded_send(Message::Complete);
-    }
 }
 
 impl OpenGroup {
@@ -106,19 +103,19 @@ impl OpenGroup {
 
 impl Output {
     pub fn new(
-        config: &FileSinkConfig,
+        staging: &Staging,
         names: Names,
         format: Arc<Format>,
         memory: Arc<WriterMemory>,
         metrics: WriteMetrics,
         context: &TaskContext,
-    ) -> Result<Self> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             names,
-            store: context.runtime_env().object_store(&config.object_store_url)?,
+            store: Arc::new(WritingStore(staging.files())),
             buffer_bytes: context.session_config().options().execution.objectstore_writer_buffer_size,
             writers: JoinSet::new(),
-            added: Vec::new(),
+            open_files: 0,
             is_wanted: Arc::default(),
             bytes_written: Count::new(),
             queued_batches: InFlight::default(),
@@ -127,13 +124,12 @@ impl Output {
             format,
             memory,
             metrics,
-        })
+        }
     }
 
     pub fn open_file(&mut self, folder: Path) -> OpenFile {
         let (path, (sender, messages)) = (self.names.next_file(folder), mpsc::unbounded());
-        // The file of a range may by now be that of another attempt, which has succeeded.
-        self.added.extend((!self.names.is_single_file && self.names.range.is_none()).then(|| path.clone()));
+        self.open_files += 1;
         let writer = FileWriter {
             format: Arc::clone(&self.format),
             object: BufWriter::with_capacity(Arc::clone(&self.store), path, self.buffer_bytes),
@@ -142,6 +138,17 @@ impl Output {
         };
         self.writers.spawn(writer.write(messages));
         OpenFile(sender)
+    }
+
+    /// Waits while too many files are still being finished.
+    pub async fn complete_file(&mut self, file: OpenFile) -> Result<()> {
+        // After a failure of the file's task nobody listens. That task reports it.
+        let _ = file.0.unbounded_send(Message::Complete);
+        self.open_files -= 1;
+        while self.writers.len() > self.open_files + MAX_FILES_BEING_FINISHED {
+            self.writers.join_next().await.map_or(Ok(()), outcome_of)?;
+        }
+        Ok(())
     }
 
     /// `elsewhere` has, by field, the task of each column that the host does not encode. It may be empty.
@@ -197,46 +204,15 @@ impl Output {
         std::iter::from_fn(|| self.writers.try_join_next()).try_for_each(outcome_of)
     }
 
-    /// Waits for the files, all of which have been completed, and keeps them.
+    /// Waits for the files, all of which have been completed.
     pub async fn finish(&mut self, rows: usize) -> Result<()> {
         while let Some(writer) = self.writers.join_next().await {
             outcome_of(writer)?;
         }
-        self.added.clear();
         self.metrics.rows_written.add(rows);
         self.metrics.bytes_written.add(self.bytes_written.value());
         Ok(())
     }
-
-    /// Leaves the target as it was. All [`OpenFile`]s must have been dropped.
-    pub async fn take_back(&mut self) -> Result<()> {
-        self.is_wanted = Arc::default();
-        remove(mem::take(&mut self.writers), Arc::clone(&self.store), mem::take(&mut self.added)).await
-    }
-}
-
-impl Drop for Output {
-    fn drop(&mut self) {
-        // A query that is cancelled cannot wait, so the runtime does.
-        if let Some(runtime) =
-            Handle::try_current().ok().filter(|_| !(self.writers.is_empty() && self.added.is_empty()))
-        {
-            runtime.spawn(remove(mem::take(&mut self.writers), Arc::clone(&self.store), mem::take(&mut self.added)));
-        }
-    }
-}
-
-/// The writers end by themselves, so that none completes its file after that has been removed.
-async fn remove(mut writers: JoinSet<Result<()>>, store: Arc<dyn ObjectStore>, files: Vec<Path>) -> Result<()> {
-    while writers.join_next().await.is_some() {}
-    let mut outcome = Ok(());
-    for file in files {
-        match store.delete(&file).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-            Err(error) => outcome = Err(error.into()),
-        }
-    }
-    outcome
 }
 
 fn outcome_of(task: Result<Result<()>, JoinError>) -> Result<()> {

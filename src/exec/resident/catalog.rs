@@ -1,4 +1,7 @@
 //! The schema `gpu`, whose tables are kept on the GPU.
+//!
+//! It is made by `CREATE SCHEMA gpu`, which fails if it is there already, or else by the first `CREATE TABLE gpu.t`.
+//! No extension is shown those statements. But the second one looks for the schema, and then has its query analyzed.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -9,25 +12,87 @@ use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemTable, MemoryCatalogProvider, MemoryCatalogProviderList,
     MemorySchemaProvider, SchemaProvider, TableProvider,
 };
-use datafusion::common::{Result, plan_err};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::sql::sqlparser::ast::TableFactor;
+use parking_lot::Mutex;
 
-use super::provider::GpuTable;
+use super::provider::{GpuTable, ResidentColumn};
 
 const SCHEMA: &str = "gpu";
 /// The table in that schema which says what is on the device.
 const RESIDENT_COLUMNS: &str = "resident_columns";
 
-/// A list whose catalog `default` has the schema. Lists and catalogs of the user's own types are left alone.
-pub fn with_gpu_schema(list: Option<Arc<dyn CatalogProviderList>>, default: String) -> Arc<dyn CatalogProviderList> {
-    let Some(list) = list else { return Arc::new(Catalogs { inner: MemoryCatalogProviderList::new(), default }) };
-    if let Some(catalog) = list.catalog(&default).filter(is_stock) {
-        list.register_catalog(default, Arc::new(Catalog { inner: catalog, gpu: Arc::default() }));
+/// Offers the schema in the default catalog. Lists and catalogs of the user's own types are left alone.
+pub fn with_gpu_schema(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+    let default = builder.config().get_or_insert_default().options().catalog.default_catalog.clone();
+    let demand = Arc::new(SchemaOnDemand::default());
+    match builder.catalog_list() {
+        Some(list) => _ = list.catalog(&default).map(|catalog| list.register_catalog(default, demand.serve(catalog))),
+        none => {
+            let inner = MemoryCatalogProviderList::new();
+            *none = Some(Arc::new(Catalogs { inner, default, demand: Arc::clone(&demand) }));
+        }
     }
-    list
+    builder.relation_planners().get_or_insert_default().push(Arc::clone(&demand) as _);
+    builder.with_analyzer_rule(demand)
 }
 
-fn is_stock(catalog: &Arc<dyn CatalogProvider>) -> bool {
-    (catalog.as_ref() as &dyn Any).is::<MemoryCatalogProvider>()
+#[derive(Debug, Default)]
+struct SchemaOnDemand {
+    /// The catalog in which the schema has been looked for in vain.
+    missed_in: Mutex<Option<Arc<dyn CatalogProvider>>>,
+}
+
+impl SchemaOnDemand {
+    fn serve(self: &Arc<Self>, catalog: Arc<dyn CatalogProvider>) -> Arc<dyn CatalogProvider> {
+        match (catalog.as_ref() as &dyn Any).is::<MemoryCatalogProvider>() {
+            true => Arc::new(Catalog { inner: catalog, demand: Arc::clone(self) }),
+            false => catalog,
+        }
+    }
+}
+
+impl AnalyzerRule for SchemaOnDemand {
+    fn analyze(&self, plan: LogicalPlan, _config: &ConfigOptions) -> Result<LogicalPlan> {
+        // The lock is held until the schema is there, so that another thread's statement finds it too.
+        let mut missed_in = self.missed_in.lock();
+        // A plan without columns is the result of a statement such as `DROP TABLE IF EXISTS gpu.t`.
+        let is_query = !plan.schema().fields().is_empty();
+        if let Some(catalog) = missed_in.take().filter(|catalog| is_query && catalog.schema(SCHEMA).is_none()) {
+            catalog.register_schema(SCHEMA, Arc::new(GpuSchema { tables: Arc::new(MemorySchemaProvider::new()) }))?;
+        }
+        Ok(plan)
+    }
+
+    fn name(&self) -> &str {
+        "gpu_schema_on_demand"
+    }
+}
+
+/// Until the schema is there, the list of resident columns is empty.
+impl RelationPlanner for SchemaOnDemand {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        if let TableFactor::Table { name, alias, args: None, .. } = &relation
+            && let Ok(name) = context.object_name_to_table_reference(name.clone())
+            && name.resolved_eq(&TableReference::partial(SCHEMA, RESIDENT_COLUMNS))
+            && name.schema().is_some()
+            && context.context_provider().get_table_source(name.clone()).is_err()
+        {
+            let plan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(list_of(&[])?)), None)?.build()?;
+            return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))));
+        }
+        Ok(RelationPlanning::Original(Box::new(relation)))
+    }
 }
 
 /// A session makes its default catalog only when it is built, so this waits for that.
@@ -35,14 +100,13 @@ fn is_stock(catalog: &Arc<dyn CatalogProvider>) -> bool {
 struct Catalogs {
     inner: MemoryCatalogProviderList,
     default: String,
+    demand: Arc<SchemaOnDemand>,
 }
 
 impl CatalogProviderList for Catalogs {
     fn register_catalog(&self, name: String, catalog: Arc<dyn CatalogProvider>) -> Option<Arc<dyn CatalogProvider>> {
-        match name == self.default && is_stock(&catalog) {
-            true => self.inner.register_catalog(name, Arc::new(Catalog { inner: catalog, gpu: Arc::default() })),
-            false => self.inner.register_catalog(name, catalog),
-        }
+        let catalog = if name == self.default { self.demand.serve(catalog) } else { catalog };
+        self.inner.register_catalog(name, catalog)
     }
 
     fn catalog_names(&self) -> Vec<String> {
@@ -54,44 +118,54 @@ impl CatalogProviderList for Catalogs {
     }
 }
 
-/// The schema is listed only while it has tables, and gives way to a schema of that name which the user registers.
 #[derive(Debug)]
 struct Catalog {
     inner: Arc<dyn CatalogProvider>,
-    gpu: Arc<GpuSchema>,
+    demand: Arc<SchemaOnDemand>,
 }
 
 impl CatalogProvider for Catalog {
     fn schema_names(&self) -> Vec<String> {
-        let is_listed = self.inner.schema(SCHEMA).is_none() && !self.gpu.table_names().is_empty();
-        self.inner.schema_names().into_iter().chain(is_listed.then(|| SCHEMA.into())).collect()
+        self.inner.schema_names()
     }
 
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
-        self.inner.schema(name).or_else(|| (name == SCHEMA).then(|| Arc::clone(&self.gpu) as _))
+        let schema = self.inner.schema(name);
+        if schema.is_none() && name == SCHEMA {
+            *self.demand.missed_in.lock() = Some(Arc::clone(&self.inner));
+        }
+        schema
     }
 
     fn register_schema(&self, name: &str, schema: Arc<dyn SchemaProvider>) -> Result<Option<Arc<dyn SchemaProvider>>> {
-        self.inner.register_schema(name, schema)
+        // This is what `CREATE SCHEMA` makes. Any other schema is the user's own.
+        let is_new = (schema.as_ref() as &dyn Any).is::<MemorySchemaProvider>() && schema.table_names().is_empty();
+        self.inner.register_schema(
+            name,
+            if name == SCHEMA && is_new { Arc::new(GpuSchema { tables: schema }) } else { schema },
+        )
     }
 
     fn deregister_schema(&self, name: &str, cascade: bool) -> Result<Option<Arc<dyn SchemaProvider>>> {
-        if name != SCHEMA || self.inner.schema(name).is_some() {
-            return self.inner.deregister_schema(name, cascade);
-        }
-        let tables = self.gpu.table_names();
-        if !cascade && !tables.is_empty() {
-            return plan_err!("the schema {SCHEMA} still has the tables {}", tables.join(", "));
-        }
-        tables.iter().try_for_each(|table| self.gpu.deregister_table(table).map(drop))?;
-        Ok(Some(Arc::clone(&self.gpu) as _))
+        self.demand.missed_in.lock().take_if(|_| name == SCHEMA);
+        self.inner.deregister_schema(name, cascade)
     }
 }
 
+/// The table [`RESIDENT_COLUMNS`], from each column and its table's name.
+fn list_of(rows: &[(&String, ResidentColumn)]) -> Result<MemTable> {
+    let batch = RecordBatch::try_from_iter([
+        ("table_name", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.0))) as ArrayRef),
+        ("column_name", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.1.name)))),
+        ("device_bytes", Arc::new(UInt64Array::from_iter_values(rows.iter().map(|row| row.1.device_bytes as u64)))),
+    ])?;
+    MemTable::try_new(batch.schema(), vec![vec![batch]])
+}
+
 /// Makes a [`GpuTable`] of each `MemTable` that it is given, as by `CREATE TABLE`.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct GpuSchema {
-    tables: MemorySchemaProvider,
+    tables: Arc<dyn SchemaProvider>,
 }
 
 impl GpuSchema {
@@ -103,12 +177,7 @@ impl GpuSchema {
             let table = table.as_deref().and_then(|table| (table as &dyn Any).downcast_ref::<GpuTable>());
             rows.extend(table.into_iter().flat_map(GpuTable::resident_columns).map(|column| (name, column)));
         }
-        let batch = RecordBatch::try_from_iter([
-            ("table_name", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.0))) as ArrayRef),
-            ("column_name", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.1.name)))),
-            ("device_bytes", Arc::new(UInt64Array::from_iter_values(rows.iter().map(|row| row.1.device_bytes as u64)))),
-        ])?;
-        MemTable::try_new(batch.schema(), vec![vec![batch]])
+        list_of(&rows)
     }
 }
 

@@ -16,8 +16,5 @@ mod views;
 
 pub use self::batching::{CHUNK_BYTES, OutputOptions};
 pub use self::consumer::{Chunk, Gather};
-#[cfg(feature = "ballista")]
-pub use self::{
-    host::{HostRows, is_overflow},
-    views::{ViewBuffers, compact_views},
-};
+pub use self::host::{HostRows, is_overflow};
+pub use self::views::{ViewBuffers, compact_views};

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use parquet::file::statistics::Statistics;
+use datafusion::prelude::SessionContext;
 
 use super::inspect::{Inspected, inspect};
 use super::{copy, writer_metric};
@@ -58,10 +58,9 @@ async fn floats_with_a_nan_have_no_bounds_that_hide_it() {
     let file = check("float_nan_statistics").await;
     let statistics = |leaf| file.metadata.row_group(0).column(leaf).statistics().unwrap();
     assert!(
-        (1..4).all(|leaf| statistics(leaf).min_bytes_opt().is_none() && statistics(leaf).max_bytes_opt().is_none())
+        (1..5).all(|leaf| statistics(leaf).min_bytes_opt().is_none() && statistics(leaf).max_bytes_opt().is_none())
     );
     assert!((1..5).all(|leaf| file.metadata.row_group(0).column(leaf).column_index_offset().is_none()));
-    assert!(matches!(statistics(4), Statistics::Float(bounds) if bounds.max_opt() == Some(&f32::INFINITY)));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -91,7 +90,13 @@ async fn nested_columns_timestamps_and_no_rows() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn datafusion_reads_the_right_rows_back() {
-    let (folder, session) = (tempfile::tempdir().unwrap(), session(forced_config()));
+    for config in [forced_config(), cpu_config(), cpu_config().set_bool("gpu_sort.parquet_writer", false)] {
+        check_what_datafusion_reads(&session(config)).await;
+    }
+}
+
+async fn check_what_datafusion_reads(session: &SessionContext) {
+    let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("x.parquet");
     let nans = "SELECT value AS id, CASE WHEN value % 100 = 37 AND value < 1000 THEN 'NaN'::DOUBLE ELSE value END AS x \
                 FROM range(3000) ORDER BY id DESC";
@@ -100,6 +105,8 @@ async fn datafusion_reads_the_right_rows_back() {
     for (query, codec, question, answer) in [
         (nans, "zstd(1)", "count(*) FROM 'F' WHERE x = 'NaN'::DOUBLE", "10"),
         (nans, "gzip(1)", "count(*) FROM 'F' WHERE x = 'NaN'::DOUBLE", "10"),
+        (nans.trim_end_matches("ORDER BY id DESC"), "snappy", "count(*) FROM 'F' WHERE x = 'NaN'::DOUBLE", "10"),
+        (CASES[0].1, "zstd(1)", "count(*) FROM 'F' WHERE with_inf = 'NaN'::FLOAT", "10000"),
         // Only the last row group has a NaN, and the others' bounds must not stand for the file.
         (nans, "zstd(1)", "count(*) FROM 'F' WHERE x < 5", "5"),
         (nans, "zstd(1)", "min(x) FROM 'F'", "0.0"),
@@ -108,8 +115,9 @@ async fn datafusion_reads_the_right_rows_back() {
         (CASES[2].1, "snappy", "count(*) FROM 'F' WHERE k >= 0", "5000"),
     ] {
         let options = format!("OPTIONS ('format.max_row_group_size' 1000, 'format.compression' '{codec}')");
-        copy(&session, query, &file, &options).await;
-        inspect(&file);
+        if copy(session, query, &file, &options).await.plan.name() == "GpuParquetSinkExec" {
+            inspect(&file);
+        }
         let read = run(
             &stock_session().enable_url_table(),
             &format!("SELECT {}", question.replace("'F'", &format!("'{}'", file.display()))),

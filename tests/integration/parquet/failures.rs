@@ -1,9 +1,9 @@
 //! Writes that cannot finish, or have little room.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use std::time::Duration;
+use std::{fmt, fs};
 
 use async_trait::async_trait;
 use datafusion::execution::object_store::ObjectStoreUrl;
@@ -16,7 +16,7 @@ use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use super::inspect::{inspect, read};
-use super::{copy, copy_statement, files_in, writer_metric};
+use super::{copy, copy_statement, files_in, is_empty, writer_metric};
 use crate::harness::*;
 
 const ROWS: usize = 20_000;
@@ -126,14 +126,25 @@ async fn a_store_that_fails_at_any_point_is_left_as_it_was() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_input_that_fails_late_leaves_no_file() {
-    let (folder, session) =
-        (tempfile::tempdir().unwrap(), session(with_small_files(forced_config()).with_batch_size(100)));
+async fn an_input_that_fails_late_leaves_the_target_as_it_was() {
+    let session = session(with_small_files(forced_config()).with_batch_size(100));
     // The source is in order, so rows are written while it is read.
-    let query = "SELECT value, 1 / (value - 9000) FROM range(10000) ORDER BY value";
-    for target in ["x.parquet", "folder/"] {
-        let error = try_run(&session, &copy_statement(query, &folder.path().join(target), "")).await.err().unwrap();
-        assert!(error.to_string().contains("Divide by zero") && files_in(folder.path()).is_empty(), "{error}");
+    let query = "SELECT value, value % 3 AS p, 1 / (value - 9000) FROM range(10000)";
+    for (format, order) in [("parquet", "ORDER BY value"), ("parquet", ""), ("csv", "ORDER BY value"), ("json", "")] {
+        let folder = tempfile::tempdir().unwrap();
+        let old = folder.path().join(format!("old.{format}"));
+        fs::write(&old, "the old file").unwrap();
+        for (target, rest) in
+            [(&old, ""), (&folder.path().join("a/b/"), ""), (&folder.path().join(""), "PARTITIONED BY (p)")]
+        {
+            let sql = format!("COPY ({query} {order}) TO '{}' STORED AS {format} {rest}", target.display());
+            let error = try_run(&session, &sql).await.err().unwrap();
+            assert!(error.to_string().contains("Divide by zero"), "{error}");
+            assert!(
+                folder.path().read_dir().unwrap().count() == 1 && fs::read(&old).unwrap() == b"the old file",
+                "{sql}"
+            );
+        }
     }
 }
 
@@ -142,23 +153,51 @@ fn with_small_files(config: SessionConfig) -> SessionConfig {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_write_that_is_dropped_takes_its_files_back() {
-    for config in [forced_config(), forced_config().set_str("gpu_sort.device_memory_limit", "1M")] {
-        let (folder, runtime) = (tempfile::tempdir().unwrap(), runtime_with_pool(1 << 30));
-        let session = session_with_runtime(with_small_files(config), runtime.clone());
+async fn a_write_shows_no_file_before_its_end_and_takes_them_back_when_dropped() {
+    for config in [
+        forced_config(),
+        forced_config().set_str("gpu_sort.device_memory_limit", "1M"),
+        forced_config().set_bool("gpu_sort.parquet_writer", false).with_batch_size(50),
+    ] {
+        let (parent, runtime) = (tempfile::tempdir().unwrap(), runtime_with_pool(1 << 30));
+        let (session, target) =
+            (session_with_runtime(with_small_files(config), runtime.clone()), parent.path().join("out/"));
+        fs::create_dir(&target).unwrap();
         register_sample(&session, ROWS);
-        let sql = copy_statement(SORTED, &folder.path().join(""), "");
-        let mut stream = execute_stream(plan(&session, &sql).await, session.task_ctx()).unwrap();
-        while files_in(folder.path()).len() < 2 {
+        let mut stream =
+            execute_stream(plan(&session, &copy_statement(SORTED, &target, "")).await, session.task_ctx()).unwrap();
+        while files_in(parent.path()).len() < 9 {
             assert!(tokio::time::timeout(Duration::from_millis(1), stream.next()).await.is_err());
         }
+        assert!(is_empty(&target));
         drop(stream);
-        let cleaned = async {
-            while !files_in(folder.path()).is_empty() || runtime.memory_pool.reserved() > 0 {
+        assert!(is_empty(&target) && parent.path().read_dir().unwrap().count() == 1);
+        let is_freed = async {
+            while runtime.memory_pool.reserved() > 0 {
                 tokio::time::sleep(Duration::from_millis(5)).await;
             }
         };
-        tokio::time::timeout(Duration::from_secs(30), cleaned).await.unwrap();
+        tokio::time::timeout(Duration::from_secs(30), is_freed).await.unwrap();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_object_store_shows_no_file_until_all_are_written() {
+    for has_our_writer in [true, false] {
+        let config =
+            with_small_files(forced_config()).with_batch_size(50).set_bool("gpu_sort.parquet_writer", has_our_writer);
+        let (session, store) = (session(config), Arc::new(FillingStore::default()));
+        session.register_object_store(ObjectStoreUrl::parse("memory://").unwrap().as_ref(), store.clone());
+        store.writes_left.store(0x10000, Relaxed);
+        register_sample(&session, 3000);
+        let sql = copy_statement(SORTED, "memory:///folder/".as_ref(), "");
+        let mut stream = execute_stream(plan(&session, &sql).await, session.task_ctx()).unwrap();
+        while store.writes_left.load(Relaxed) > 0x10000 - 20 {
+            assert!(tokio::time::timeout(Duration::from_millis(1), stream.next()).await.is_err());
+        }
+        assert_eq!(store.list(None).count().await, 0);
+        stream.try_collect::<Vec<_>>().await.unwrap();
+        assert!(store.list(None).count().await > 40);
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::Int64Type;
-use datafusion::prelude::SessionConfig;
+use datafusion::prelude::{SessionConfig, col, lit};
 
-use super::inspect::inspect;
-use super::{copy, files_in, writer_metric};
+use super::inspect::{inspect, read};
+use super::{copy, copy_statement, files_in, is_empty, writer_metric};
 use crate::harness::*;
 
 const ROWS: usize = 20_000;
@@ -90,18 +90,24 @@ async fn each_partition_gets_a_sorted_file_in_the_folder_that_stock_names() {
     }
 }
 
+/// The three ways, and the stock sink.
+fn all_sinks() -> impl Iterator<Item = SessionConfig> {
+    ways().into_iter().map(|(config, _)| config).chain([cpu_config().set_bool("gpu_sort.parquet_writer", false)])
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn partition_values_stay_text_and_null_has_a_folder_of_its_own() {
-    for (config, _) in ways() {
+    for config in all_sinks() {
         let (folder, reader) = (tempfile::tempdir().unwrap(), stock_session());
-        copy(&session(config), include_str!("cases/hive_partition_values.sql"), folder.path(), "PARTITIONED BY (part)")
-            .await;
+        let query = include_str!("cases/hive_partition_values.sql");
+        copy(&session(config), query, folder.path(), "PARTITIONED BY (part)").await;
         let files = files_in(folder.path());
         let folders: BTreeSet<_> =
             files.iter().map(|file| file.parent().unwrap().strip_prefix(&folder).unwrap().to_str().unwrap()).collect();
         assert!(folders.len() == 12 && folders.iter().all(|name| !name.contains('/')), "{folders:?}");
-        assert!(["part=", "part=__HIVE_DEFAULT_PARTITION__"].iter().all(|name| folders.contains(name)), "{folders:?}");
-        for ids in files.iter().map(|file| integers(&inspect(file).rows, "id")) {
+        let expected = ["part=", "part=__HIVE_DEFAULT_PARTITION__", "part=k %3D v"];
+        assert!(expected.iter().all(|name| folders.contains(name)), "{folders:?}");
+        for ids in files.iter().map(|file| integers(&read(file), "id")) {
             assert!(ids.len() == 500 && ids.is_sorted_by(|a, b| a > b));
         }
         let location = folder.path().display();
@@ -110,12 +116,81 @@ async fn partition_values_stay_text_and_null_has_a_folder_of_its_own() {
             &format!("CREATE EXTERNAL TABLE h STORED AS PARQUET PARTITIONED BY (part) LOCATION '{location}/'"),
         )
         .await;
-        let texts = run(&reader, "SELECT DISTINCT part FROM h").await.text();
-        assert!(
-            ["in/out", "in%2Fout", "trailing/", "k=v", "50%", "Zürich", "08:30+01?#"]
-                .iter()
-                .all(|text| texts.contains(text)),
-            "{texts}"
+        let found = run(&reader, "SELECT DISTINCT part FROM h").await.last_column();
+        for text in ["", "in/out", "in%2Fout", "trailing/", "k = v", "50%", "Zürich", "08:30+01?#", "{a*b}"] {
+            let count = run(&reader, &format!("SELECT count(id) FROM h WHERE part = '{text}'")).await.last_column();
+            assert!(found.iter().any(|value| value == text) && count == ["500"], "{text}: {count:?} in {found:?}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_ascii_character_is_found_again_in_a_partition_value() {
+    let query = "SELECT 'a' || chr(value) AS p, value FROM range(1, 128) WHERE chr(value) <> '=' ORDER BY value";
+    for config in [cpu_config(), cpu_config().set_bool("gpu_sort.parquet_writer", false)] {
+        let (folder, reader) = (tempfile::tempdir().unwrap(), stock_session().enable_url_table());
+        copy(&session(config), query, folder.path(), "PARTITIONED BY (p)").await;
+        let table = reader.table(format!("\"{}/\"", folder.path().display())).await.unwrap();
+        for character in (1..128).map(char::from).filter(|&character| character != '=') {
+            let rows = table.clone().filter(col("p").eq(lit(format!("a{character}")))).unwrap();
+            assert_eq!(rows.count().await.unwrap(), 1, "{character:?}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_folder_that_some_reader_would_misread_is_refused_by_name() {
+    for config in all_sinks() {
+        let (folder, session) = (tempfile::tempdir().unwrap(), session(config));
+        for (value, column, named) in [
+            ("k=v", "p", "'k=v' of the partition column p"),
+            ("__HIVE_DEFAULT_PARTITION__", "p", "take that folder for NULL"),
+            ("plain", "größe", "column \"größe\""),
+        ] {
+            let query = format!(
+                "SELECT value, CASE value WHEN 70 THEN '{value}' ELSE 'a' END AS \"{column}\" FROM range(99) ORDER BY 1 DESC"
+            );
+            let sql = copy_statement(&query, &folder.path().join("out"), &format!("PARTITIONED BY ({column})"));
+            let error = try_run(&session, &sql).await.err().unwrap().to_string();
+            assert!(error.contains(named) && is_empty(folder.path()), "{error}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_insert_that_would_spoil_its_table_is_refused() {
+    for (config, data_type) in all_sinks().flat_map(|config| ["INT", "DATE", "TEXT"].map(|it| (config.clone(), it))) {
+        let (folder, session) = (tempfile::tempdir().unwrap(), session(config));
+        let rest = format!("PARTITIONED BY (p) WITH ORDER (x) LOCATION '{}/'", folder.path().display());
+        run(&session, &format!("CREATE EXTERNAL TABLE h (x BIGINT, p {data_type}) STORED AS PARQUET {rest}")).await;
+        let insert = |p| format!("INSERT INTO h SELECT -value, CAST(CAST({p} AS INT) AS {data_type}) FROM range(6)");
+        run(&session, &insert("value % 2")).await;
+        let error = try_run(&session, &insert("nullif(value, 4)")).await.err().unwrap().to_string();
+        assert!(error.contains("NULL of the partition column p"), "{error}");
+        assert_eq!(run(&session, "SELECT count(p) FROM h").await.last_column(), ["6"]);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn more_partitions_than_the_pool_has_room_for_get_one_sorted_file_each() {
+    const PARTS: usize = 1500;
+    // The second query's rows do not fit in memory while they wait for their files.
+    for (padding, has_spilled) in [(1, false), (600, true)] {
+        let (folder, runtime) = (tempfile::tempdir().unwrap(), runtime_with_pool(8 << 20));
+        let config =
+            cpu_config().with_target_partitions(1).with_batch_size(500).with_sort_spill_reservation_bytes(1 << 20);
+        let query = format!(
+            "SELECT -value AS id, repeat('x', {padding}) || value AS s, value % {PARTS} AS p FROM range({}) ORDER BY id",
+            10 * PARTS
         );
+        let outcome =
+            copy(&session_with_runtime(config, runtime.clone()), &query, folder.path(), "PARTITIONED BY (p)").await;
+        assert_eq!(outcome.plan.metrics().unwrap().spill_count().unwrap_or(0) > 0, has_spilled);
+        assert_eq!((files_in(folder.path()).len(), runtime.memory_pool.reserved()), (PARTS, 0));
+        for part in 0..PARTS {
+            let expected: Vec<_> = (0..10).rev().map(|turn| Some(-((turn * PARTS + part) as i64))).collect();
+            assert_eq!(integers(&read(&files_in(&folder.path().join(format!("p={part}")))[0]), "id"), expected);
+        }
     }
 }

@@ -32,6 +32,11 @@ pub fn files_in(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
+/// Whether it has neither files nor folders, hidden ones included.
+pub fn is_empty(folder: &Path) -> bool {
+    fs::read_dir(folder).unwrap().next().is_none()
+}
+
 /// A metric of the node that writes, which must be ours.
 #[track_caller]
 fn writer_metric(outcome: &Outcome, name: &str) -> usize {

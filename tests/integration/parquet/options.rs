@@ -1,14 +1,16 @@
 //! Writer options, the ways to ask for a write, and the writes that stay with the stock sink.
 
+use std::fs;
 use std::sync::Arc;
 
 use datafusion::dataframe::DataFrameWriteOptions;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::memory::InMemory;
 use datafusion::prelude::col;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::inspect::{Inspected, inspect, read};
-use super::{copy, files_in, writer_metric};
+use super::{copy, copy_statement, files_in, is_empty, writer_metric};
 use crate::harness::*;
 
 const ROWS: usize = 5000;
@@ -124,4 +126,69 @@ async fn the_node_travels_through_the_codec() {
     let decoded = physical_plan_from_bytes_with_extension_codec(&bytes.unwrap(), &session.task_ctx(), &codec).unwrap();
     assert!(writer_metric(&execute(&session, decoded).await.unwrap(), "gpu_pages") > 0);
     assert_eq!(inspect(&file).metadata.row_group(0).sorting_columns().unwrap().len(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_option_that_cannot_be_obeyed_is_refused_by_name() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), session(forced_config()));
+    register_sample(&session, 100);
+    for (name, value) in [
+        ("max_row_group_size", "0"),
+        ("write_batch_size", "0"),
+        ("data_page_row_count_limit", "0"),
+        ("statistics_truncate_length", "0"),
+        ("maximum_parallel_row_group_writers", "0"),
+        ("bloom_filter_fpp::s", "1"),
+        ("statistics_enabled", "some"),
+        ("encoding", "rle_dictionary"),
+        ("encoding", "delta_binary_packed"),
+        ("compression", "lzo"),
+        ("crypto.factory_options.key", "secret"),
+    ] {
+        for query in [SORTED, "SELECT * FROM t"] {
+            let sql = copy_statement(
+                query,
+                &folder.path().join("x.parquet"),
+                &format!("OPTIONS ('format.{name}' '{value}')"),
+            );
+            let error = try_run(&session, &sql).await.err().unwrap().to_string();
+            assert!(error.contains(name.trim_end_matches(".key")) && is_empty(folder.path()), "{name}: {error}");
+        }
+    }
+    let sql = copy_statement(SORTED, &folder.path().join("x.parquet"), "OPTIONS ('format.compression::typo' 'snappy')");
+    assert!(try_run(&session, &sql).await.err().unwrap().to_string().contains("the column typo"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn limits_on_the_sizes_of_row_groups_and_pages_are_obeyed() {
+    let (folder, session) = (tempfile::tempdir().unwrap(), session(forced_config().with_batch_size(500)));
+    let file = folder.path().join("x.parquet");
+    register_sample(&session, ROWS);
+    copy(&session, SORTED, &file, "OPTIONS ('format.max_row_group_bytes' 20000)").await;
+    let reader = ParquetRecordBatchReaderBuilder::try_new(fs::File::open(&file).unwrap()).unwrap();
+    assert!(reader.metadata().num_row_groups() > 3 && read(&file).num_rows() == ROWS);
+    for option in ["'format.data_pagesize_limit' 0", "'format.data_page_row_count_limit' 1024"] {
+        copy(&session, SORTED, &file, &format!("OPTIONS ({option})")).await;
+        let written = inspect(&file);
+        assert!(written.pages[0][0].len() >= 4 && written.rows.num_rows() == ROWS, "{option}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_encrypted_file_has_no_plaintext_and_keeps_its_nans() {
+    const KEY: &str = "30313233343536373839303132333435";
+    let (folder, session) = (tempfile::tempdir().unwrap(), session(forced_config()));
+    let query =
+        "SELECT 'a secret' AS s, CASE value WHEN 7 THEN 'NaN'::DOUBLE ELSE value END AS x FROM range(99) ORDER BY x";
+    let options = format!(
+        "OPTIONS ('format.compression' 'uncompressed', 'format.crypto.file_encryption.encrypt_footer' true, \
+         'format.crypto.file_encryption.footer_key_as_hex' '{KEY}')"
+    );
+    let file = folder.path().join("x.parquet");
+    copy(&session, query, &file, &options).await;
+    let bytes = fs::read(&file).unwrap();
+    assert!(bytes.ends_with(b"PARE") && !bytes.windows(6).any(|text| text == b"secret"));
+    let options = format!("OPTIONS ('format.crypto.file_decryption.footer_key_as_hex' '{KEY}')");
+    run(&session, &format!("CREATE EXTERNAL TABLE e STORED AS PARQUET LOCATION '{}' {options}", file.display())).await;
+    assert_eq!(run(&session, "SELECT s FROM e WHERE x = 'NaN'::DOUBLE").await.last_column(), ["a secret"]);
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array};
-use datafusion::catalog::{MemTable, MemorySchemaProvider};
+use datafusion::catalog::MemTable;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::prelude::SessionContext;
@@ -122,7 +122,7 @@ async fn without_a_gpu_or_the_rule_it_is_an_ordinary_table() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_schema_is_listed_only_in_use_and_gives_way_to_the_users() {
+async fn the_schema_is_made_on_demand_and_gives_way_to_the_users() {
     let from_existing = SessionStateBuilder::new_from_existing(stock_session().state()).with_gpu_sort().build();
     for session in [session(forced_config()), SessionContext::new_with_state(from_existing)] {
         let catalog = session.catalog("datafusion").unwrap();
@@ -135,9 +135,28 @@ async fn the_schema_is_listed_only_in_use_and_gives_way_to_the_users() {
         assert!(try_run(&session, "DROP SCHEMA gpu").await.is_err());
         run(&session, "DROP SCHEMA gpu CASCADE").await;
 
-        catalog.register_schema("gpu", Arc::new(MemorySchemaProvider::new())).unwrap();
-        run(&session, "CREATE TABLE gpu.a AS SELECT 1").await;
-        assert!(session.table_provider("gpu.a").await.unwrap().is::<MemTable>());
+        run(&session, "CREATE TABLE b AS SELECT 1").await;
+        catalog.register_schema("gpu", catalog.schema("public").unwrap()).unwrap();
+        run(&session, "CREATE TABLE gpu.c AS SELECT 1").await;
+        assert!(session.table_provider("gpu.c").await.unwrap().is::<MemTable>());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_script_may_create_the_schema_as_on_stock() {
+    for start in [
+        &["SELECT 1", "CREATE SCHEMA gpu"][..],
+        &["CREATE SCHEMA IF NOT EXISTS gpu"],
+        &["DROP TABLE IF EXISTS gpu.t", "CREATE SCHEMA gpu"],
+        &["CREATE TABLE gpu.t (x INT)", "DROP SCHEMA gpu CASCADE", "SELECT 1", "CREATE SCHEMA gpu"],
+        &["SELECT r.table_name FROM gpu.resident_columns r"],
+    ] {
+        let session = session(forced_config());
+        for sql in start.iter().chain(&["CREATE TABLE gpu.t AS SELECT 1"]) {
+            run(&session, sql).await;
+        }
+        assert!(session.table_provider("gpu.t").await.unwrap().is::<GpuTable>());
+        assert!(try_run(&session, "CREATE SCHEMA gpu").await.is_err());
     }
 }
 

@@ -12,7 +12,6 @@ mod reservation;
 mod run_set;
 mod runs;
 mod sorter;
-mod spill;
 mod unsorted;
 
 pub use self::sorter::ExternalSort;

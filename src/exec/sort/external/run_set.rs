@@ -11,18 +11,23 @@ use datafusion::physical_plan::SpillManager;
 use super::jobs::{Destination, JobRunner};
 use super::merge::Merge;
 use super::runs::{HostRun, SortedRun};
-use super::spill::DiskWriter;
 use crate::exec::batches::Batches;
 use crate::exec::error::{ExecError, ExecResult};
 use crate::exec::execution::Execution;
 use crate::exec::memory::{Charge, MemoryAccount};
 use crate::exec::sort::plan::OutputForm;
+use crate::exec::spill::DiskWriter;
 
 /// A range has a slice of every run. Slices smaller than this cost more than a further pass does.
 const MIN_SLICE_FOOTPRINT: usize = 64 << 10;
 const FAN_IN: Range<usize> = 8..1024;
 /// Each open file has a descriptor, and a task that reads it.
 const MAX_FILES_TO_MERGE: usize = 256;
+/// One thread writes or reads a file at a fraction of the device's pace, so the blocks of a run are
+/// dealt out to this many files...
+const STRIPES: usize = 4;
+/// ...unless memory is so short that parts are smaller than this.
+const MIN_FOOTPRINT_TO_STRIPE: usize = 4 << 20;
 
 /// In its methods, `footprint` is the size of a part or a range. After an error, only [`Self::into_unsorted`] may be called.
 pub struct RunSet {
@@ -144,8 +149,9 @@ impl RunSet {
 
     /// If it fails, the rows that it has merged are a run, and the others are in `self.merge`.
     async fn merge_into_one(&mut self, runs: Range<usize>, to: Destination, footprint: usize) -> ExecResult<()> {
+        let stripes = if footprint < MIN_FOOTPRINT_TO_STRIPE { 1 } else { STRIPES };
         // If there is no disk, the stock sort gets its turn: it may need none, and says so in its own words if not.
-        let writer = matches!(to, Destination::Disk).then(|| DiskWriter::create(&self.spills, footprint));
+        let writer = matches!(to, Destination::Disk).then(|| DiskWriter::create(&self.spills, stripes));
         let mut writer = writer.transpose().map_err(ExecError::PoolExhausted)?;
         let (place, mut in_memory) = (runs.start, HostRun::new(&self.account));
         let merge = self.merge.insert(Merge::new(&self.runner, self.runs.drain(runs).collect(), to, self.limit));

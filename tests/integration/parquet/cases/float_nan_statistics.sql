@@ -1,6 +1,5 @@
 -- Fault: NaN hides from, or poisons, the min/max of a float column.
--- A reader must find: no NaN as a bound; for mixed and nan_first either no bounds or -500 and 499; no numeric bounds for only_nan;
--- infinite bounds for with_inf; and 300 NaNs in mixed.
+-- A reader must find: no bounds for a chunk with a NaN, and 300 NaNs in mixed.
 SELECT i AS id,
   CASE WHEN i % 100 = 37 THEN CAST('NaN' AS DOUBLE) ELSE CAST(i % 1000 - 500 AS DOUBLE) END AS mixed,
   CASE WHEN i < 21000 THEN CAST('NaN' AS FLOAT) ELSE CAST(i % 1000 - 500 AS FLOAT) END AS nan_first,

@@ -13,11 +13,6 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use crate::exec::batches::Batches;
 use crate::exec::tasks::blocking;
 
-/// One thread writes or reads a file at a fraction of the device's pace, so the blocks of a run are
-/// dealt out to this many files...
-const STRIPES: usize = 4;
-/// ...unless memory is so short that parts are smaller than this.
-const MIN_FOOTPRINT_TO_STRIPE: usize = 4 << 20;
 /// The buffers of DataFusion's reader of one file.
 const READER_BYTES: usize = 256 << 10;
 
@@ -85,13 +80,13 @@ pub struct DiskWriter {
 }
 
 impl DiskWriter {
-    /// `footprint` is the size of the sort's parts.
-    pub fn create(manager: &SpillManager, footprint: usize) -> Result<Self> {
+    /// The run's blocks are dealt out to so many files.
+    pub fn create(manager: &SpillManager, stripes: usize) -> Result<Self> {
         let create = |_| {
             let file = manager.create_in_progress_file("Sorting")?;
             Ok(erase(file, |file, block| file.append_batch(block), |file| file.finish()))
         };
-        let stripes = (0..if footprint < MIN_FOOTPRINT_TO_STRIPE { 1 } else { STRIPES }).map(create);
+        let stripes = (0..stripes).map(create);
         let run = DiskRun { manager: manager.clone(), files: Vec::new(), rows: 0, largest_block: 0 };
         Ok(Self { run, stripes: stripes.collect::<Result<_>>()?, blocks: 0 })
     }

@@ -1,0 +1,8 @@
+//! The writes that stay with one of DataFusion's sinks. They are [published](super::publish) like our own, and get the
+//! same partition folders and the same care for NaN.
+
+mod nan_footers;
+mod node;
+mod partition_columns;
+
+pub use self::node::StagedSinkExec;

@@ -1,0 +1,172 @@
+//! The plan node.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::datasource::file_format::csv::CsvSink;
+use datafusion::datasource::file_format::json::JsonSink;
+use datafusion::datasource::physical_plan::parquet::ParquetSink;
+use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
+use datafusion::datasource::sink::DataSinkExec;
+use datafusion::execution::object_store::DefaultObjectStoreRegistry;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{self, MultipartUpload};
+use datafusion::physical_plan::execution_plan::check_not_null_constraints;
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties};
+use futures::StreamExt;
+
+use super::nan_footers::NanFields;
+use super::partition_columns::{escape_second_equals, with_folder_names};
+use crate::exec::batches::row_count;
+use crate::exec::context::copy_of;
+use crate::exec::parquet::{PartitionColumns, columns_to_check, is_encrypted};
+use crate::exec::publish::{CreateFile, JobId, Staging, Target, WritingStore};
+use crate::exec::stock::plans_as_stock;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// It is planned, shown and downcast as the stock node, so that a program can still read `ParquetSink::written`.
+#[derive(Debug)]
+pub struct StagedSinkExec {
+    /// Invariant: a `DataSinkExec` whose sink writes files.
+    stock: Plan,
+    job: Option<JobId>,
+}
+
+impl StagedSinkExec {
+    /// `None` unless the node is a stock sink of files. An input without an end would never be published.
+    pub fn around(node: &Plan, job: Option<JobId>) -> Option<Self> {
+        let (sink, _) = parts_of(node).filter(|_| Self::downcast(node).is_none())?;
+        (!sink.input().boundedness().is_unbounded()).then(|| Self { stock: Arc::clone(node), job })
+    }
+
+    /// The plan's own `downcast_ref` would find the stock node.
+    pub fn downcast(node: &Plan) -> Option<&Self> {
+        (node.as_ref() as &dyn Any).downcast_ref()
+    }
+
+    pub fn stock_plan(&self) -> &Plan {
+        &self.stock
+    }
+
+    fn with_stock(&self, stock: Plan) -> Self {
+        Self { stock, job: self.job }
+    }
+}
+
+/// DataFusion does not export the sink of Arrow's own format.
+fn parts_of(node: &Plan) -> Option<(&DataSinkExec, &FileSinkConfig)> {
+    let node = node.downcast_ref::<DataSinkExec>()?;
+    let configs = [
+        node.sink().downcast_ref().map(ParquetSink::config),
+        node.sink().downcast_ref().map(CsvSink::config),
+        node.sink().downcast_ref().map(JsonSink::config),
+    ];
+    Some((node, configs.into_iter().flatten().next()?))
+}
+
+fn has_keys(node: &DataSinkExec) -> bool {
+    node.sink().downcast_ref::<ParquetSink>().is_some_and(|sink| is_encrypted(sink.parquet_options()))
+}
+
+async fn write(stock: Plan, job: Option<JobId>, context: Arc<TaskContext>) -> Result<usize> {
+    let (node, config) =
+        parts_of(&stock).ok_or_else(|| internal_datafusion_err!("{} writes no files", stock.name()))?;
+    let staging = Staging::new(Target::new(config, job, context.runtime_env())?);
+    // The footer of an encrypted file cannot be changed. The planner has switched its floats' statistics off.
+    let has_bounds = node.sink().is::<ParquetSink>() && !has_keys(node);
+    let nan_fields = NanFields::new(config.output_schema()).filter(|_| has_bounds);
+    let files = Arc::new(CorrectedFiles {
+        staged: staging.files(),
+        folder: config.table_paths[0].prefix().clone(),
+        nan_fields: nan_fields.clone(),
+    });
+
+    let unchecked = columns_to_check(config, &node.input().schema());
+    let partitions = PartitionColumns::of(config)?;
+    let keeps_partitions = config.keep_partition_by_columns;
+    let batches = node.input().execute(0, Arc::clone(&context))?.map(move |batch| {
+        let batch = check_not_null_constraints(batch?, &unchecked)?;
+        nan_fields.iter().for_each(|fields| fields.notice(&batch));
+        with_folder_names(batch, &partitions, keeps_partitions)
+    });
+    let batches = Box::pin(RecordBatchStreamAdapter::new(Arc::clone(node.sink().schema()), batches));
+
+    // Only the sink gets this context, so the input can still read from the real store.
+    let mut runtime = RuntimeEnv::clone(&context.runtime_env());
+    runtime.object_store_registry = Arc::new(DefaultObjectStoreRegistry::new());
+    runtime.register_object_store(config.object_store_url.as_ref(), Arc::new(WritingStore(files)));
+    match node.sink().write_all(batches, &Arc::new(copy_of(&context).with_runtime(Arc::new(runtime)))).await {
+        Ok(rows) => staging.publish().await.map(|()| rows as usize),
+        Err(error) => {
+            staging.abandon().await;
+            Err(error)
+        }
+    }
+}
+
+#[derive(Debug)]
+struct CorrectedFiles {
+    staged: Arc<dyn CreateFile>,
+    folder: Path,
+    nan_fields: Option<Arc<NanFields>>,
+}
+
+#[async_trait]
+impl CreateFile for CorrectedFiles {
+    async fn create(&self, path: &Path) -> object_store::Result<Box<dyn MultipartUpload>> {
+        let file = self.staged.create(&escape_second_equals(path, &self.folder)?).await?;
+        Ok(match &self.nan_fields {
+            Some(fields) => fields.correct(file),
+            None => file,
+        })
+    }
+}
+
+impl DisplayAs for StagedSinkExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        self.stock.fmt_as(format, f)
+    }
+}
+
+impl ExecutionPlan for StagedSinkExec {
+    plans_as_stock!();
+
+    fn name(&self) -> &str {
+        self.stock.name()
+    }
+
+    // `datafusion-proto` encodes the delegate, and would leave out the keys.
+    fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
+        let could_lose_keys = cfg!(feature = "proto") && parts_of(&self.stock).is_some_and(|(node, _)| has_keys(node));
+        (!could_lose_keys).then(|| self.stock.as_ref())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        if partition != 0 {
+            return self.stock.execute(partition, context);
+        }
+        Ok(row_count(self.schema(), write(Arc::clone(&self.stock), self.job, context)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        self.stock.metrics()
+    }
+
+    #[cfg(feature = "proto")]
+    fn try_to_proto(
+        &self,
+        _context: &datafusion::physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
+    ) -> Result<Option<datafusion_proto::protobuf::PhysicalPlanNode>> {
+        datafusion::common::not_impl_err!(
+            "a plan that is sent would lose its format.crypto options, and write plaintext"
+        )
+    }
+}
