@@ -179,8 +179,12 @@ def test_gpu_info_says_why_not():
 
 def test_the_folder_of_a_null_is_read_as_null(tmp_path):
     session = gpu.Session()
-    session.write_parquet(pa.table({"x": [1, 2, 3], "p": [7, None, 7]}), f"{tmp_path}/", order_by="x", partition_by=["p"])
-    session.sql(f"CREATE EXTERNAL TABLE h (x BIGINT, p INT) STORED AS PARQUET PARTITIONED BY (p) LOCATION '{tmp_path}/'")
+    session.write_parquet(
+        pa.table({"x": [1, 2, 3], "p": [7, None, 7]}), f"{tmp_path}/", order_by="x", partition_by=["p"]
+    )
+    session.sql(
+        f"CREATE EXTERNAL TABLE h (x BIGINT, p INT) STORED AS PARQUET PARTITIONED BY (p) LOCATION '{tmp_path}/'"
+    )
     assert session.sql("SELECT p FROM h ORDER BY x").to_arrow()["p"].to_pylist() == [7, None, 7]
     assert session.sql(f"SELECT x FROM '{tmp_path}/' WHERE p IS NULL").to_arrow()["x"].to_pylist() == [2]
 

@@ -12,6 +12,8 @@ mod remote_folder;
 mod staging;
 mod store;
 mod target;
+#[cfg(all(test, feature = "ballista"))]
+mod tests;
 mod uploads;
 
 pub use self::staging::Staging;
