@@ -11,7 +11,7 @@ use super::error::{ExecError, ExecResult};
 use super::execution::Execution;
 use super::input::{BufferedInput, Input};
 use super::tasks::blocking;
-use crate::device::{GpuClient, fleet};
+use crate::device::{Gpu, GpuClient, fleet};
 use crate::table::Threads;
 
 /// The CPU finishes so few rows in less than the fixed cost of a trip, so they are not even read to be weighed.
@@ -42,6 +42,10 @@ impl GpuExecution {
         }
         if options.min_rows.is_none() && input.has_at_most(FEW_ROWS) {
             return Err(ExecError::Declined("the CPU is faster for so few rows".into()));
+        }
+        // Rows that are read ahead change how the stock sorters share a pool. So ask first whether that can lead anywhere.
+        if options.fallback && !execution.account.is_unbounded() && Gpu::check_driver(options.device).is_err() {
+            return Self::open(execution).await;
         }
         let cost = CostModel { options, workload, side_by_side: execution.side_by_side };
         if !read_until_it_pays(&cost, input, buffered).await? {

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use datafusion::arrow::compute::concat_batches;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
-use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryPool};
+use datafusion::execution::memory_pool::{FairSpillPool, GreedyMemoryPool, MemoryLimit, MemoryPool, MemoryReservation};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::TryStreamExt;
@@ -140,4 +140,63 @@ async fn runs_in_memory_stay_charged_until_they_are_merged() {
         assert!((left * ROW_BYTES..left * ROW_BYTES + (3 << 20)).contains(&charged), "{charged} for {left} rows");
     }
     assert_eq!((left, runtime.memory_pool.reserved()), (0, 0));
+}
+
+/// Notes what else is reserved when the first stock sorter asks for memory.
+#[derive(Debug)]
+struct FirstSorterPool(GreedyMemoryPool, std::sync::OnceLock<usize>);
+
+impl std::fmt::Display for FirstSorterPool {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl MemoryPool for FirstSorterPool {
+    fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> datafusion::common::Result<()> {
+        if reservation.consumer().name().starts_with("ExternalSorter") {
+            self.1.get_or_init(|| self.0.reserved());
+        }
+        self.0.try_grow(reservation, additional)
+    }
+
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, additional: usize) {
+        self.0.grow(reservation, additional);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
+        self.0.shrink(reservation, shrink);
+    }
+
+    fn reserved(&self) -> usize {
+        self.0.reserved()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        self.0.memory_limit()
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn under_a_tight_pool_the_stock_sorters_get_a_scan_and_no_backlog() {
+    let (folder, stock) = (tempfile::tempdir().unwrap(), stock_session());
+    for file in 0..PARTITIONS {
+        let rows = format!("SELECT value * 7919 % 100003 AS k, value FROM range({file}, 100000, {PARTITIONS})");
+        run(&stock, &format!("COPY ({rows}) TO '{}/{file}.parquet'", folder.path().display())).await;
+    }
+    let sql = format!("SELECT * FROM '{}/' ORDER BY k", folder.path().display());
+    let expected = run(&stock.enable_url_table(), &sql).await;
+    for (pool_bytes, has_backlog) in [(10 << 20, false), (1 << 30, true)] {
+        let pool = Arc::new(FirstSorterPool(GreedyMemoryPool::new(pool_bytes), Default::default()));
+        let runtime = RuntimeEnvBuilder::new().with_memory_pool(pool.clone()).build_arc().unwrap();
+        let config =
+            forced_config().set_str("gpu_sort.min_rows", "999999").with_sort_spill_reservation_bytes(100 << 10);
+        let outcome = run(&session_with_runtime(config, runtime).enable_url_table(), &sql).await;
+        outcome.assert_same_rows(&expected);
+        assert_eq!((outcome.placement(), *pool.1.get().unwrap() > 0), ((0, 100_000), has_backlog));
+    }
 }

@@ -7,7 +7,6 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::Count;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use futures::{StreamExt, TryFutureExt, stream};
 
 use super::backlog::Backlog;
@@ -55,8 +54,7 @@ pub fn fall_back_on(
     log::debug!("a {node_name} runs on the CPU: {reason}");
     metrics.record_cpu_reason(reason);
 
-    let is_one_sort = stock.as_slice()[0].is::<SortExec>() && stock.partition_count() == 1;
-    let plan = stock.over(Arc::new(ReplayExec::new(execution, backlog, input, &metrics.cpu_rows, is_one_sort)))?;
+    let plan = stock.over(Arc::new(ReplayExec::new(execution, backlog, input, &metrics.cpu_rows)))?;
     let nodes = StockNodes::from_top(&plan, stock.as_slice().len());
     let adopt = Arc::new(AdoptOnDrop { nodes, metrics: Arc::clone(metrics) });
     Ok(start(execution, &plan, outputs).map(|batches| holding(batches, Arc::clone(&adopt))).collect())
@@ -83,7 +81,7 @@ pub fn start_over_in_parts(
     input: Input,
     replan: Replanner,
 ) -> Result<Vec<Batches>> {
-    let plan = stock.over(Arc::new(ReplayExec::new(execution, backlog, input, &Count::new(), false)))?;
+    let plan = stock.over(Arc::new(ReplayExec::new(execution, backlog, input, &Count::new())))?;
     let (plan, nested) = replan(plan, execution.context.session_config().options())?;
     execution.metrics.nest(nested);
     Ok(start(execution, &plan, outputs).collect())

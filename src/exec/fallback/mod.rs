@@ -2,7 +2,6 @@
 
 mod backlog;
 mod hand_over;
-mod in_step;
 mod replay;
 
 pub use self::backlog::Backlog;

@@ -16,7 +16,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::backlog::Backlog;
-use super::in_step::in_step;
 use crate::exec::batches::{Batches, holding};
 use crate::exec::execution::Execution;
 use crate::exec::input::Input;
@@ -30,9 +29,7 @@ pub struct ReplayExec {
 
 impl ReplayExec {
     /// Yields the backlog, and then what is unread of `input`. It adds the rows to `rows`.
-    ///
-    /// `are_read_together` promises that all partitions are read side by side, to their ends.
-    pub fn new(execution: &Execution, backlog: Backlog, input: Input, rows: &Count, are_read_together: bool) -> Self {
+    pub fn new(execution: &Execution, backlog: Backlog, input: Input, rows: &Count) -> Self {
         let (plan, is_unordered) =
             (Arc::clone(input.plan()), backlog.0.iter().any(|(partition, _)| partition.is_none()));
         // A fair pool counts the account as a competitor for as long as it is open.
@@ -42,11 +39,6 @@ impl ReplayExec {
         for (partition, batches) in backlog.0 {
             let partition = partition.or_else(|| any_partition.next()).unwrap_or_default();
             sources.entry(partition).or_default().push(holding(batches, Arc::clone(&close_when_replayed)));
-        }
-        if are_read_together && !execution.account.is_unbounded() {
-            let backlogs = sources.values_mut().map(|groups| stream::iter(std::mem::take(groups)).flatten().boxed());
-            let backlogs = in_step(backlogs.collect());
-            sources.values_mut().zip(backlogs).for_each(|(sources, backlog)| sources.push(backlog));
         }
         input
             .into_unread()

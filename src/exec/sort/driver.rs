@@ -81,7 +81,13 @@ pub fn start(
             None => choose(&execution, &plan, &mut input, &mut buffered).await,
         };
         match chosen {
-            Err(cause) => fall_back(&execution, &plan.stock.nodes, cause, buffered.into(), input).map(Started::OnCpu),
+            Err(cause) => {
+                if should_read_again(&execution, &plan, &input, &buffered) {
+                    buffered = BufferedInput::new(&execution);
+                    input.restart(&execution, &plan.size_estimator())?;
+                }
+                fall_back(&execution, &plan.stock.nodes, cause, buffered.into(), input).map(Started::OnCpu)
+            }
             Ok((gpu, resident)) => {
                 // A limit keeps few rows anyway. Under a bounded pool, the groups are what charges the rows in flight.
                 let most_rows =
@@ -120,6 +126,15 @@ async fn choose(
         }
         None => Ok((GpuExecution::choose(execution, &workload, input, buffered).await?, None)),
     }
+}
+
+/// A backlog is replayed in no time. The stock sorter that starts first would fill a tight pool before the others have
+/// a batch to spill, and they would fail. A new scan feeds them as it does without the plugin.
+fn should_read_again(execution: &Execution, plan: &SortPlan, input: &Input, buffered: &BufferedInput) -> bool {
+    /// Stock sorters reserve several times the bytes of their rows.
+    const POOL_FOR_EACH_BYTE: usize = 8;
+    let is_tight = buffered.size.bytes > execution.account.share() / POOL_FOR_EACH_BYTE;
+    is_tight && input.partitions().len() > 1 && plan.limit().is_none() && input.rows_if_restartable().is_some()
 }
 
 fn input_partitions(stock: &StockSort, partition: usize) -> Range<usize> {
