@@ -41,6 +41,10 @@ impl CorrectedAggregate {
     fn create(&self, args: AccumulatorArgs, slides: bool) -> Result<Box<dyn Accumulator>> {
         let exprs = self.without_filter(args.exprs);
         let args = AccumulatorArgs { exprs, expr_fields: self.without_filter(args.expr_fields), ..args };
+        if slides && args.is_distinct {
+            // What stock refuses stays refused, so that a query does not come to depend on the plugin.
+            self.stock.create_sliding_accumulator(args.clone())?;
+        }
         let corrected = integer_sums::accumulator(&self.stock, &args)
             .or_else(|| float_sums::accumulator(&self.stock, &args, slides));
         let accumulator = match corrected {

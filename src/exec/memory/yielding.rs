@@ -30,7 +30,7 @@ impl YieldingAccounts {
         accounts.retain(|account| account.strong_count() > 0);
         accounts.push(Arc::downgrade(account));
 
-        let pool = YieldingPool { inner: Arc::clone(context.memory_pool()), accounts: Arc::clone(self) };
+        let pool = YieldingPool { runtime: context.runtime_env(), accounts: Arc::clone(self) };
         let mut runtime = RuntimeEnv::clone(&context.runtime_env());
         runtime.memory_pool = Arc::new(pool);
         Arc::new(copy_of(context).with_runtime(Arc::new(runtime)))
@@ -43,49 +43,50 @@ impl YieldingAccounts {
 
 #[derive(Debug)]
 struct YieldingPool {
-    inner: Arc<dyn MemoryPool>,
+    /// It has the real pool. Whoever waits for a cancelled query to let go of it also waits for the stock nodes.
+    runtime: Arc<RuntimeEnv>,
     accounts: Arc<YieldingAccounts>,
 }
 
 impl fmt::Display for YieldingPool {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(&self.inner, f)
+        fmt::Display::fmt(&self.runtime.memory_pool, f)
     }
 }
 
 impl MemoryPool for YieldingPool {
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        self.inner.try_grow(reservation, additional).or_else(|_| {
+        self.runtime.memory_pool.try_grow(reservation, additional).or_else(|_| {
             self.accounts.close_all();
-            self.inner.try_grow(reservation, additional)
+            self.runtime.memory_pool.try_grow(reservation, additional)
         })
     }
 
     fn name(&self) -> &str {
-        self.inner.name()
+        self.runtime.memory_pool.name()
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
-        self.inner.register(consumer);
+        self.runtime.memory_pool.register(consumer);
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
-        self.inner.unregister(consumer);
+        self.runtime.memory_pool.unregister(consumer);
     }
 
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
-        self.inner.grow(reservation, additional);
+        self.runtime.memory_pool.grow(reservation, additional);
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
-        self.inner.shrink(reservation, shrink);
+        self.runtime.memory_pool.shrink(reservation, shrink);
     }
 
     fn reserved(&self) -> usize {
-        self.inner.reserved()
+        self.runtime.memory_pool.reserved()
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        self.inner.memory_limit()
+        self.runtime.memory_pool.memory_limit()
     }
 }
