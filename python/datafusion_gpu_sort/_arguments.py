@@ -1,15 +1,11 @@
 """Checks what callers pass, and turns it into what the compiled part takes."""
 
 import difflib
-import errno
 import operator
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, SupportsIndex
-
-from . import _native
-from ._results import Result
 
 
 class ArrowStream(Protocol):
@@ -20,24 +16,33 @@ class ArrowArray(Protocol):
     def __arrow_c_array__(self, requested_schema: Any = None) -> Any: ...
 
 
-ArrowData = ArrowStream | ArrowArray
+class NumPyArray(Protocol):
+    def __array__(self) -> Any: ...
+
+
+class LazyFrame(Protocol):
+    def collect(self) -> Any: ...
+
+
+class Dataset(Protocol):
+    def scanner(self) -> Any: ...
+
+
 Columns = str | Sequence[str]
 Flags = bool | Sequence[bool]
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
+Input = ArrowStream | ArrowArray | NumPyArray | LazyFrame | Dataset | Mapping[str, Any] | Paths
 OptionValue = str | int | float | bool
 
 MAX_NAMES_SHOWN = 20
 
 
-def read(data: ArrowData, what: str = "data") -> _native.Data:
-    if isinstance(data, Result):
-        return data._data
-    if not (hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")):
-        raise TypeError(
-            f"{what} must have __arrow_c_stream__ or __arrow_c_array__, as the tables of PyArrow, Polars, pandas "
-            f"and DuckDB do, but it is a {type(data).__name__}"
-        )
-    return _native.Data(data)
+def paths_of(data: object) -> list[str] | None:
+    """None unless `data` is a path, a pattern, a URL, or a list of them."""
+    given = list(data) if isinstance(data, list | tuple) and data else [data]
+    paths = [os.path.expanduser(path) for path in given if isinstance(path, str | os.PathLike)]
+    return paths if len(paths) == len(given) else None
 
 
 def names_of(columns: Columns, what: str) -> list[str]:
@@ -99,14 +104,17 @@ def option_text(value: OptionValue) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def url_of(path: PathLike, *, must_exist: bool, is_folder: bool = False) -> str:
-    """In a URL, no character of the path can be taken for a pattern."""
+def target_url(path: PathLike, *, is_folder: bool) -> str:
+    """In a URL, no character of the path can be taken for a pattern. That of a folder ends in a slash."""
+    text = os.fspath(path)
+    if "://" in text:
+        is_folder = is_folder or not Path(text.partition("://")[2].partition("/")[2]).suffix
+        return text.removesuffix("/") + "/" if is_folder else text
     whole = Path(path).expanduser().resolve()
-    if must_exist and not whole.exists():
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
-    is_folder = is_folder or whole.is_dir() or os.fspath(path).endswith(os.sep)
+    is_folder = is_folder or whole.is_dir() or text.endswith(os.sep)
     return whole.as_uri().removesuffix("/") + ("/" if is_folder else "")
 
 
-def sql_string(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+def format_options(options: Mapping[str, OptionValue]) -> dict[str, str]:
+    """As the `OPTIONS` of a statement arrive in DataFusion."""
+    return {name if name.startswith("format.") else f"format.{name}": option_text(it) for name, it in options.items()}

@@ -41,7 +41,16 @@ def _shape(data: _native.Data) -> str:
     return f"{rows:,} row{'s' * (rows != 1)} × {columns:,} column{'s' * (columns != 1)}"
 
 
+def _plans(data: _native.Data) -> str | None:
+    """The whole result of an `EXPLAIN`, which is of no use when cut short."""
+    if [name for name, _ in data.columns()] != ["plan_type", "plan"]:
+        return None
+    return "\n\n".join("{}:\n{}".format(*data.row_text(row)) for row in range(data.rows()))
+
+
 def as_text(data: _native.Data) -> str:
+    if plans := _plans(data):
+        return plans
     padded: list[list[str]] = []
     room = shutil.get_terminal_size().columns - len(GAP)
     for column in _columns(data):
@@ -56,6 +65,8 @@ def as_text(data: _native.Data) -> str:
 
 
 def as_html(data: _native.Data) -> str:
+    if plans := _plans(data):
+        return f"<pre>{html.escape(plans)}</pre>"
     columns = _columns(data)
     if len(columns) > MAX_HTML_COLUMNS:
         columns[MAX_HTML_COLUMNS:] = [[GAP] * len(columns[0])]

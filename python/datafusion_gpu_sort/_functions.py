@@ -4,9 +4,10 @@ import functools
 import os
 from collections.abc import Mapping
 
-from ._arguments import ArrowData, Columns, Flags, OptionValue, PathLike
+from ._arguments import Columns, Flags, Input, OptionValue, PathLike
+from ._parameters import Parameters
 from ._results import Result
-from ._session import Session
+from ._session import Mode, Session
 
 
 @functools.cache
@@ -16,7 +17,7 @@ def _session_of(process: int) -> Session:
 
 
 def sort(
-    data: ArrowData,
+    data: Input,
     by: Columns | None = None,
     *,
     descending: Flags = False,
@@ -26,19 +27,20 @@ def sort(
     """The rows of `data` in order. Rows that tie keep theirs.
 
     Args:
-        data: A table or an array: anything with `__arrow_c_stream__` or `__arrow_c_array__`.
+        data: A table or an array of any Arrow library, a dict of columns, a NumPy array, or paths of files.
         by: The name of a column, or several. An array, or a table of one column, needs none.
         descending: For all keys, or one value for each.
         nulls_last: The same. It holds in both directions.
         limit: Return only so many of the first rows.
 
-    Strings compare as bytes, and an ordered categorical by the order of its categories. NaN is above every number.
+    Strings compare as bytes, and an ordered categorical by the order of its categories.
+    NaN is above every number, and `-0.0` ties with `0.0`.
     """
     return _session_of(os.getpid()).sort(data, by, descending=descending, nulls_last=nulls_last, limit=limit)
 
 
 def argsort(
-    data: ArrowData,
+    data: Input,
     by: Columns | None = None,
     *,
     descending: Flags = False,
@@ -49,38 +51,38 @@ def argsort(
     return _session_of(os.getpid()).argsort(data, by, descending=descending, nulls_last=nulls_last, limit=limit)
 
 
-def sql(query: str, /, **tables: ArrowData | PathLike) -> Result:
-    """Runs one statement of DataFusion's SQL. Each keyword names a table, which is data or the path of a file.
+def sql(query: str, params: Parameters = None, /, **tables: Input) -> Result:
+    """Runs one statement of DataFusion's SQL. Each keyword names a table, which is data or paths of files.
 
-    Sorts, windows and a sorted `COPY` to Parquet run on the GPU.
+    `params` is a list for `$1`, or a dict for `$name`. Sorts, windows and a sorted `COPY` to Parquet run on the GPU.
     """
     session = Session()
     for name, table in tables.items():
-        if isinstance(table, str | os.PathLike):
-            session.register_file(name, table)
-        else:
-            session.register(name, table)
-    return session.sql(query)
+        session.register(name, table)
+    return session.sql(query, params)
 
 
 def write_parquet(
-    data: ArrowData | PathLike,
+    data: Input,
     path: PathLike,
     *,
     order_by: Columns,
     descending: Flags = False,
     nulls_last: Flags = True,
     partition_by: Columns = (),
+    mode: Mode = "error",
     compression: str | None = None,
     options: Mapping[str, OptionValue] | None = None,
 ) -> int:
     """Writes rows to Parquet in order, and returns their number. Rows that tie may come in any order.
 
     Args:
-        data: A table, or the path of a Parquet file or folder, which may be larger than memory.
+        data: A table, or paths of files as for `Session.register_file`, which may be larger than memory.
         path: A file. If it is a folder or ends in a slash, it gets files with disjoint, ascending key ranges.
         order_by: The keys, as for `sort`. So are `descending` and `nulls_last`.
         partition_by: Columns whose values each get a folder with a sorted file, as `name=value`.
+        mode: For a folder that has Parquet files. "overwrite" removes them once the new ones are whole, so `data` may
+            be that folder. "append" keeps them, and "error" raises `FileExistsError`. A single file is replaced.
         compression: Such as "snappy", "zstd" (the default), "zstd(9)" or "none".
         options: DataFusion's options for Parquet, such as `{"max_row_group_size": 100_000}`.
     """
@@ -91,6 +93,7 @@ def write_parquet(
         descending=descending,
         nulls_last=nulls_last,
         partition_by=partition_by,
+        mode=mode,
         compression=compression,
         options=options,
     )

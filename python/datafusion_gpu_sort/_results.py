@@ -1,9 +1,16 @@
 """What sorts and queries return."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 from . import _display, _native
 from ._progress import ProgressBar
+
+if TYPE_CHECKING:
+    import numpy
+    import pandas
+    import polars
+    import pyarrow
 
 
 class Result:
@@ -12,8 +19,23 @@ class Result:
     Any library that takes `__arrow_c_stream__` reads it without a copy, as often as you like.
     """
 
-    def __init__(self, data: _native.Data) -> None:
-        self._data = data
+    def __init__(self, rows: _native.Data, *, series_name: tuple[object] | None = None) -> None:
+        # A pandas Series is an array to other libraries. Its index follows that in `_rows`.
+        self._rows = rows
+        self._data = rows.select([0], True, "") if series_name else rows
+        self._series_name = series_name
+
+    @property
+    def schema(self) -> "pyarrow.Schema":
+        """The columns and their types. It needs PyArrow."""
+        import pyarrow
+
+        return pyarrow.schema([pyarrow.field(self)] if self._data.is_array else self)
+
+    @property
+    def ran_on(self) -> str:
+        """Either "GPU", or "CPU" and the reason."""
+        return self._data.ran_on
 
     @property
     def column_names(self) -> list[str]:
@@ -25,27 +47,46 @@ class Result:
         """The same as `len(result)`."""
         return self._data.rows()
 
-    def to_arrow(self) -> Any:
+    def to_arrow(self) -> "pyarrow.Table | pyarrow.ChunkedArray":
         """A `pyarrow.Table`, or a `pyarrow.ChunkedArray` for an array."""
         import pyarrow
 
         return pyarrow.chunked_array(self) if self._data.is_array else pyarrow.table(self)
 
-    def to_polars(self) -> Any:
+    def to_polars(self) -> "polars.DataFrame | polars.Series":
         """A `polars.DataFrame`, or a `polars.Series` for an array."""
         import polars
 
         return polars.Series(self) if self._data.is_array else polars.DataFrame(self)
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame | pandas.Series":
         """A `pandas.DataFrame`, or a `pandas.Series` for an array. pandas needs PyArrow for that."""
+        if self._series_name:
+            return Result(self._rows).to_pandas().iloc[:, 0].rename(self._series_name[0])
         return self.to_arrow().to_pandas()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> "numpy.ndarray[Any, Any]":
+        import numpy
+
+        return numpy.array(self.to_arrow(), dtype=dtype, copy=copy)
+
+    def __getitem__(self, rows: slice) -> "Result":
+        """Consecutive rows, as in `result[10:20]`, without a copy."""
+        if not isinstance(rows, slice) or rows.step not in (None, 1):
+            raise TypeError(f"a Result takes a slice of consecutive rows, and not {rows!r}")
+        start, stop, _ = rows.indices(len(self))
+        return Result(self._rows.slice(start, max(0, stop - start)), series_name=self._series_name)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The values of an array, or the rows of a table as dicts. It needs PyArrow."""
+        yield from self.to_arrow().to_pylist()
 
     def __arrow_c_schema__(self) -> object:
         return self._data.export_schema()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._data.export_stream(requested_schema)
+        # The consumer casts, and so raises where a value does not fit.
+        return self._data.export_stream()
 
     def __len__(self) -> int:
         return self._data.rows()
@@ -82,7 +123,7 @@ class Stream:
         return Result(batch)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._stream.export_stream(requested_schema)
+        return self._stream.export_stream()
 
     def __enter__(self) -> "Stream":
         return self

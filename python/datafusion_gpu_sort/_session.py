@@ -1,27 +1,22 @@
 """Options and tables that last from one call to the next."""
 
+import contextlib
 import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from . import _arguments, _native
-from ._arguments import ArrowData, Columns, Flags, OptionValue, PathLike, option_text, sql_string
+from . import _arguments, _frames, _native
+from ._arguments import Columns, Flags, Input, OptionValue, PathLike, Paths, format_options, option_text
+from ._parameters import Parameters, spell_all
 from ._progress import ProgressBar
 from ._results import Result, Stream
 
 FileFormat = Literal["parquet", "csv", "json", "arrow"]
+Mode = Literal["error", "append", "overwrite"]
 
-FORMATS_BY_SUFFIX: dict[str, FileFormat] = {
-    ".parquet": "parquet",
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".json": "json",
-    ".jsonl": "json",
-    ".ndjson": "json",
-    ".arrow": "arrow",
-    ".feather": "arrow",
-}
+CSV_REMEDY = (
+    'The first line must be the header. For another delimiter, call register_file with options={"delimiter": ";"}'
+)
 
 
 class Session:
@@ -44,62 +39,77 @@ class Session:
         except _native.Error as error:
             raise ValueError(f"cannot set {option} to {value!r}: {error}") from None
 
-    def register(self, name: str, data: ArrowData, *, on_gpu: bool = False) -> None:
+    def register(self, name: str, data: Input, *, on_gpu: bool = False) -> None:
         """Makes `data` a table, in place of any that has the name. It is read now, and not copied.
 
+        A path is taken as by `register_file`.
         With `on_gpu`, each column stays on the GPU once a sort, a window or a sorted write has used it.
         """
-        self._native.register(name, _arguments.read(data, f"the table {name!r}"), on_gpu)
+        if paths := _arguments.paths_of(data):
+            self.register_file(name, paths, on_gpu=on_gpu)
+        else:
+            self._native.register(name, _frames.for_sql(_frames.read(data, f"the table {name!r}")), on_gpu)
 
     def register_file(
         self,
         name: str,
-        path: PathLike,
+        path: Paths,
         *,
         format: FileFormat | None = None,
         options: Mapping[str, OptionValue] | None = None,
         on_gpu: bool = False,
     ) -> None:
-        """Makes a file, or a folder of files, a table. Each query reads it, unless it is loaded `on_gpu` now.
+        """Makes files a table. Each query reads them as they are then, unless they are loaded `on_gpu` now.
 
-        `format` follows from the ending of a file's name, and is Parquet for a folder.
+        `path` is a file, a folder, a pattern, an `s3://` or `gs://` URL, or a list of them.
+        `format` follows from the endings of the files' names.
         `options` are DataFusion's for that format, such as `{"delimiter": ";"}`.
         """
-        url, suffix = _arguments.url_of(path, must_exist=True), Path(path).suffix.lower()
-        format = format or ("parquet" if url.endswith("/") else FORMATS_BY_SUFFIX.get(suffix))
-        if format not in FORMATS_BY_SUFFIX.values():
-            raise ValueError(f"format must be 'parquet', 'csv', 'json' or 'arrow' for {os.fspath(path)!r}")
-        given = {**({"delimiter": "\t"} if suffix == ".tsv" and format == "csv" else {}), **(options or {})}
-        pairs = ", ".join(f"{sql_string(key)} {sql_string(option_text(value))}" for key, value in given.items())
-        table = self._native.quoted_name(name)
-        statement = f"CREATE OR REPLACE EXTERNAL TABLE {table} STORED AS {format} LOCATION {sql_string(url)}"
-        self.sql(f"{statement} OPTIONS ({pairs})" if pairs else statement)
+        if not (paths := _arguments.paths_of(path)):
+            raise TypeError(f"path must be a path or a list of paths, and not {path!r}")
+        needs_ending = not any(it.endswith("/") or os.path.isdir(it) for it in paths)
+        with _naming_the_delimiter():
+            files = self._native.open(paths, format, format_options(options or {}), needs_ending)
         if on_gpu:
-            self.register(name, self.sql(f"SELECT * FROM {table}"), on_gpu=True)
+            self._native.register(name, self._native.read(files), True)
+        else:
+            self._native.register_files(name, files)
 
     def deregister(self, name: str) -> None:
         """Drops a table, and frees what it has on the GPU."""
         if not self._native.deregister(name):
             raise KeyError(f"there is no table {name!r}")
 
-    def sql(self, query: str) -> Result:
-        """Runs one statement, and returns all its rows."""
-        with ProgressBar(self._shows_progress) as progress:
-            return Result(self._native.sql(query, progress))
+    def sql(self, query: str, params: Parameters = None) -> Result:
+        """Runs one statement, and returns all its rows. `params` is a list for `$1`, or a dict for `$name`."""
+        with self._describing_csv_files(query), ProgressBar(self._shows_progress) as progress:
+            return Result(self._native.sql(query, spell_all(params), progress))
 
-    def stream(self, query: str) -> Stream:
+    def stream(self, query: str, params: Parameters = None) -> Stream:
         """Plans one statement, whose rows are then computed as they are read."""
-        with ProgressBar(self._shows_progress) as progress:
-            return Stream(self._native.stream(query, progress), self._shows_progress)
+        with self._describing_csv_files(query), ProgressBar(self._shows_progress) as progress:
+            return Stream(self._native.stream(query, spell_all(params), progress), self._shows_progress)
 
-    def explain(self, query: str, *, analyze: bool = False) -> str:
+    def explain(self, query: str, params: Parameters = None, *, analyze: bool = False) -> str:
         """The plan of a query. With `analyze` the query is run, and `gpu_rows` and `cpu_rows` say where."""
-        plans = self.sql(f"EXPLAIN {'ANALYZE ' if analyze else ''}{query}")._data
+        plans = self.sql(f"EXPLAIN {'ANALYZE ' if analyze else ''}{query}", params)._data
         return plans.row_text(plans.rows() - 1)[1] or ""
+
+    @contextlib.contextmanager
+    def _describing_csv_files(self, query: str) -> Iterator[None]:
+        try:
+            yield
+        except _native.Error as error:
+            raise _native.Error("\n\n".join([str(error), *self._native.describe_csv_files(query)])) from None
+
+    def _open(self, data: Input) -> _native.Files | None:
+        """None unless `data` is paths."""
+        paths = _arguments.paths_of(data)
+        return self._native.open(paths, None, {}, False) if paths else None
 
     def sort(
         self,
-        data: ArrowData,
+        data: Input,
         by: Columns | None = None,
         *,
         descending: Flags = False,
@@ -111,7 +121,7 @@ class Session:
 
     def argsort(
         self,
-        data: ArrowData,
+        data: Input,
         by: Columns | None = None,
         *,
         descending: Flags = False,
@@ -123,51 +133,69 @@ class Session:
 
     def _sort(
         self,
-        data: ArrowData,
+        data: Input,
         by: Columns | None,
         descending: Flags,
         nulls_last: Flags,
         limit: int | None,
         returns_indices: bool,
     ) -> Result:
-        rows = _arguments.read(data)
-        keys = _arguments.keys(by, descending, nulls_last, Result(rows).column_names, "by")
+        with _naming_the_delimiter():
+            files = self._open(data)
+        with _naming_the_delimiter(files):
+            rows = Result(self._native.read(files)) if files else _frames.read(data)
+            keys = _arguments.keys(by, descending, nulls_last, rows.column_names, "by")
         with ProgressBar(self._shows_progress) as progress:
-            return Result(
-                self._native.sort(rows, keys, _arguments.row_limit(limit, rows.rows()), returns_indices, progress)
+            ordered = self._native.sort(
+                rows._rows, keys, _arguments.row_limit(limit, len(rows)), returns_indices, progress
             )
+        return Result(ordered, series_name=None if returns_indices else rows._series_name)
 
     def write_parquet(
         self,
-        data: ArrowData | PathLike,
+        data: Input,
         path: PathLike,
         *,
         order_by: Columns,
         descending: Flags = False,
         nulls_last: Flags = True,
         partition_by: Columns = (),
+        mode: Mode = "error",
         compression: str | None = None,
         options: Mapping[str, OptionValue] | None = None,
     ) -> int:
         """As `datafusion_gpu_sort.write_parquet`, under this session's options."""
-        source: _native.Data | str
-        if isinstance(data, str | os.PathLike):
-            source = _arguments.url_of(data, must_exist=True)
-            columns = self._native.parquet_columns(source)
-        else:
-            source = _arguments.read(data)
-            columns = Result(source).column_names
-        keys = _arguments.keys(order_by, descending, nulls_last, columns, "order_by")
+        with _naming_the_delimiter():
+            files = self._open(data)
+        source = files or _frames.read(data)._rows
+        columns = source.column_names() if isinstance(source, _native.Files) else Result(source).column_names
         partitions = _arguments.names_of(partition_by, "partition_by")
-        for name in partitions:
-            _arguments.index_of(name, columns, "partition_by")
-
-        url = _arguments.url_of(path, must_exist=False, is_folder=bool(partitions))
-        given = {**(options or {}), **({"compression": _with_level(compression)} if compression else {})}
-        of_copy = {f"format.{name}": option_text(value) for name, value in given.items()}
+        url = _arguments.target_url(path, is_folder=bool(partitions))
+        of_copy = format_options(
+            {**(options or {}), **({"compression": _with_level(compression)} if compression else {})}
+        )
         of_copy["single_file_output"] = option_text(not url.endswith("/"))
-        with ProgressBar(self._shows_progress) as progress:
-            return self._native.write_parquet(source, url, keys, partitions, of_copy, progress)
+        target: dict[str, object] = {"url": url, "partition_by": partitions, "options": of_copy, "mode": mode}
+        with _naming_the_delimiter(files), ProgressBar(self._shows_progress) as progress:
+            keys = _arguments.keys(order_by, descending, nulls_last, columns, "order_by")
+            for name in partitions:
+                _arguments.index_of(name, columns, "partition_by")
+            return self._native.write_parquet(source, keys, target, progress)
+
+
+@contextlib.contextmanager
+def _naming_the_delimiter(files: _native.Files | None = None) -> Iterator[None]:
+    """A wrong delimiter makes errors that do not name it."""
+    try:
+        yield
+    except (_native.Error, KeyError) as error:
+        if files and files.format == "csv":
+            raise type(error)(
+                f"{error.args[0]}. The columns were read as {files.column_names()}. {CSV_REMEDY}"
+            ) from None
+        if "Csv error" in str(error):
+            raise type(error)(f"{error}. {CSV_REMEDY}") from None
+        raise
 
 
 def _with_level(codec: str) -> str:

@@ -10,9 +10,10 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use pyo3_arrow::ffi::{ArrayIterator, to_schema_pycapsule, to_stream_pycapsule};
-use pyo3_arrow::input::AnyArray;
 
 use crate::error::OrRaise;
+use crate::import::Source;
+use crate::placement::Placement;
 
 /// A slow stream is read for so long between two looks for Ctrl-C.
 const READING_TIME: Duration = Duration::from_millis(50);
@@ -25,14 +26,12 @@ pub struct Data {
     pub batches: Arc<[RecordBatch]>,
     #[pyo3(get)]
     pub is_array: bool,
-    /// The rows that the GPU has taken in the plan that made it.
-    #[pyo3(get)]
-    pub gpu_rows: usize,
+    pub placement: Placement,
 }
 
 impl Data {
     pub fn table(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
-        Self { schema, batches: batches.into(), is_array: false, gpu_rows: 0 }
+        Self { schema, batches: batches.into(), is_array: false, placement: Placement::default() }
     }
 
     fn field(&self) -> FieldRef {
@@ -55,15 +54,15 @@ pub fn batch_of(schema: &SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Resu
 
 #[pymethods]
 impl Data {
-    /// Reads all of `source`.
+    /// Reads all of `source`. The interface does not tell a table from an array of structs, so `is_array` does.
     #[new]
-    fn new(py: Python<'_>, source: AnyArray) -> PyResult<Self> {
-        let (mut reader, mut arrays, mut has_ended) = (source.into_reader()?, Vec::new(), false);
+    fn new(py: Python<'_>, source: &Bound<'_, PyAny>, is_array: bool) -> PyResult<Self> {
+        let (mut reader, mut arrays, mut has_ended) = (Source::of(source)?, Vec::new(), false);
         while !has_ended {
             let start = Instant::now();
             let read = || {
                 while !has_ended && start.elapsed() < READING_TIME {
-                    reader.next().transpose()?.map_or_else(|| has_ended = true, |array| arrays.push(array));
+                    reader.next()?.map_or_else(|| has_ended = true, |array| arrays.push(array));
                 }
                 Ok::<_, ArrowError>(())
             };
@@ -72,12 +71,12 @@ impl Data {
         }
 
         // A table has no null rows, so a struct that has some is an array.
-        let field = reader.field();
+        let field = reader.field;
         let (schema, is_array) = match field.data_type() {
-            DataType::Struct(fields) if arrays.iter().all(|array| array.null_count() == 0) => {
+            DataType::Struct(fields) if !is_array && arrays.iter().all(|array| array.null_count() == 0) => {
                 (Schema::new_with_metadata(fields.clone(), field.metadata().clone()), false)
             }
-            _ => (Schema::new([field]), true),
+            _ => (Schema::new(vec![field]), true),
         };
         let schema = Arc::new(schema);
         let columns =
@@ -89,6 +88,46 @@ impl Data {
 
     pub fn rows(&self) -> usize {
         self.batches.iter().map(RecordBatch::num_rows).sum()
+    }
+
+    #[getter]
+    fn gpu_rows(&self) -> usize {
+        self.placement.gpu_rows
+    }
+
+    #[getter]
+    fn ran_on(&self) -> String {
+        self.placement.in_words()
+    }
+
+    /// That of the schema, under `key`.
+    fn metadata(&self, key: &str) -> Option<&String> {
+        self.schema.metadata().get(key)
+    }
+
+    /// Some columns, as a table or an array, without the schema's metadata under `dropped_key`.
+    fn select(&self, columns: Vec<usize>, is_array: bool, dropped_key: &str) -> PyResult<Self> {
+        let mut schema = self.schema.project(&columns).or_raise()?;
+        schema.metadata.remove(dropped_key);
+        let schema = Arc::new(schema);
+        let batches = self
+            .batches
+            .iter()
+            .map(|batch| batch_of(&schema, batch.project(&columns)?.columns().to_vec(), batch.num_rows()));
+        let batches = batches.collect::<Result<_, _>>().or_raise()?;
+        Ok(Self { schema, batches, is_array, placement: self.placement.clone() })
+    }
+
+    /// An empty batch stays, since it carries the categories.
+    fn slice(&self, mut start: usize, mut rows: usize) -> Self {
+        let slices = self.batches.iter().map(|batch| {
+            let skipped = start.min(batch.num_rows());
+            let taken = rows.min(batch.num_rows() - skipped);
+            (start, rows) = (start - skipped, rows - taken);
+            batch.slice(skipped, taken)
+        });
+        let kept = slices.enumerate().filter(|(index, batch)| *index == 0 || batch.num_rows() > 0);
+        Self { batches: kept.map(|(_, batch)| batch).collect(), ..self.clone() }
     }
 
     /// The name and the type of each.
@@ -117,16 +156,12 @@ impl Data {
         Ok(to_schema_pycapsule(py, self.field().as_ref())?)
     }
 
-    fn export_stream<'py>(
-        &self,
-        py: Python<'py>,
-        requested_schema: Option<Bound<'py, PyCapsule>>,
-    ) -> PyResult<Bound<'py, PyCapsule>> {
+    fn export_stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         let (batches, is_array) = (Arc::clone(&self.batches), self.is_array);
         let arrays = (0..batches.len()).map(move |index| match is_array {
             true => Ok(Arc::clone(batches[index].column(0))),
             false => Ok(Arc::new(StructArray::from(batches[index].clone())) as ArrayRef),
         });
-        Ok(to_stream_pycapsule(py, Box::new(ArrayIterator::new(arrays, self.field())), requested_schema)?)
+        Ok(to_stream_pycapsule(py, Box::new(ArrayIterator::new(arrays, self.field())), None)?)
     }
 }

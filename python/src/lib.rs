@@ -3,16 +3,23 @@
 mod arrow_data;
 mod categoricals;
 mod error;
+#[path = "../../src/bin/cli/files/mod.rs"]
+mod files;
+mod float_keys;
 mod gpu_info;
-#[path = "../../src/bin/cli/hive.rs"]
-mod hive;
+mod import;
 #[path = "../../src/bin/cli/leftovers.rs"]
 mod leftovers;
+mod old_files;
+mod parameters;
+mod paths;
 #[path = "../../src/bin/cli/phase.rs"]
 mod phase;
+mod placement;
 mod process;
 mod session;
 mod sort;
+mod stores;
 mod stream;
 mod waiting;
 mod write;
@@ -27,17 +34,15 @@ mod _native {
 
     #[pymodule_export]
     use crate::{
-        arrow_data::Data, error::Error, gpu_info::gpu_info, process::shut_down, session::Session, stream::Stream,
+        arrow_data::Data, error::Error, gpu_info::gpu_info, paths::Files, process::shut_down, session::Session,
+        stream::Stream,
     };
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         // Less urgent messages would have the workers queue for the GIL. It fails only if it has been done before.
-        let _ = pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Nothing)?
-            .filter(log::LevelFilter::Warn)
-            // It warns of the folder of a NULL, which `hive` reads well.
-            .filter_target("datafusion::datasource::listing_table_factory".into(), log::LevelFilter::Error)
-            .install();
+        let _ =
+            pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Nothing)?.filter(log::LevelFilter::Warn).install();
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -4,28 +4,37 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::catalog::{MemTable, MemorySchemaProvider, TableProvider};
-use datafusion::common::{Result, TableReference};
+use datafusion::common::{ParamValues, Result, TableReference};
 use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::{LogicalPlan, SetVariable, Statement};
-use datafusion::prelude::{DataFrame, ParquetReadOptions, SessionConfig, SessionContext};
+use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use datafusion_gpu_sort::{GpuSortOptions, GpuSortSessionExt, GpuTable};
 use pyo3::prelude::*;
+use tokio::sync::RwLock;
 
 use crate::arrow_data::Data;
 use crate::error::OrRaise;
-use crate::hive::session_over_folders;
+use crate::files::{describe_csv_files, session_over_files};
+use crate::parameters::{Parameter, values_of};
+use crate::paths::Files;
 use crate::process::{NotInherited, owns_the_plugin};
 use crate::sort::{Key, Sort};
+use crate::stores::Stores;
 use crate::stream::Stream;
 use crate::waiting::{Watch, wait};
-use crate::write::Ordered;
+use crate::write::{Ordered, Target};
 
 #[pyclass(frozen, module = "datafusion_gpu_sort._native")]
-pub struct Session(NotInherited<SessionContext>);
+pub struct Session {
+    context: NotInherited<SessionContext>,
+    /// DataFusion replaces a table in two steps. Statements look their tables up under this, so that none comes in between.
+    tables: Arc<RwLock<()>>,
+}
 
 impl Session {
     fn context(&self) -> PyResult<SessionContext> {
-        self.0.get("Session").cloned()
+        self.context.get("Session").cloned()
     }
 
     /// Runs `work` on the runtime, under the progress bar.
@@ -40,18 +49,50 @@ impl Session {
         let watch = Watch::new(&self.context()?);
         wait(progress.py(), Some(&watch), Some(progress), work(watch.clone()))
     }
+
+    fn statement(
+        &self,
+        py: Python<'_>,
+        query: String,
+        parameters: HashMap<String, Parameter>,
+    ) -> PyResult<impl Future<Output = Result<DataFrame>> + use<>> {
+        Ok(plan(self.context()?, Arc::clone(&self.tables), query, values_of(py, parameters).or_raise()?))
+    }
+
+    /// Returns whether there was a table of that name.
+    fn replace(&self, py: Python<'_>, name: String, table: Option<Arc<dyn TableProvider>>) -> PyResult<bool> {
+        let (context, tables) = (self.context()?, Arc::clone(&self.tables));
+        wait(py, None, None, async move {
+            let (name, _alone) = (TableReference::from(name), tables.write().await);
+            if name.schema() == Some("gpu") {
+                create_gpu_schema(&context)?;
+            }
+            let old = context.deregister_table(name.clone())?;
+            table.map(|table| context.register_table(name, table)).transpose()?;
+            Ok(old.is_some())
+        })
+    }
+}
+
+async fn plan(
+    context: SessionContext,
+    tables: Arc<RwLock<()>>,
+    query: String,
+    values: Option<ParamValues>,
+) -> Result<DataFrame> {
+    let mut plan = {
+        let _unchanging = tables.read().await;
+        context.state().create_logical_plan(&query).await?
+    };
+    if let Some(values) = values {
+        plan = plan.with_param_values(values)?;
+    }
+    context.execute_logical_plan(plan).await
 }
 
 fn create_gpu_schema(context: &SessionContext) -> Result<()> {
     let catalog = context.catalog("datafusion").filter(|catalog| catalog.schema("gpu").is_none());
     catalog.map_or(Ok(()), |catalog| catalog.register_schema("gpu", Arc::new(MemorySchemaProvider::new())).map(drop))
-}
-
-async fn read_parquet(context: &SessionContext, url: &str) -> Result<DataFrame> {
-    // A file that is named need not have the usual ending.
-    context
-        .read_parquet(url, ParquetReadOptions::new().file_extension(if url.ends_with('/') { ".parquet" } else { "" }))
-        .await
 }
 
 #[pymethods]
@@ -60,12 +101,14 @@ impl Session {
     fn new() -> PyResult<Self> {
         let config =
             SessionConfig::new().with_information_schema(true).with_option_extension(GpuSortOptions::default());
-        let builder = SessionStateBuilder::new().with_config(config).with_default_features();
-        let context = session_over_folders(if owns_the_plugin() { builder.with_gpu_sort() } else { builder }.build());
+        let runtime =
+            RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Stores::default())).build_arc().or_raise()?;
+        let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
+        let context = session_over_files(if owns_the_plugin() { builder.with_gpu_sort() } else { builder }.build());
         if !owns_the_plugin() {
             create_gpu_schema(&context).or_raise()?;
         }
-        Ok(Self(NotInherited::new(context)))
+        Ok(Self { context: NotInherited::new(context), tables: Arc::default() })
     }
 
     /// As `SET`, with no text to parse.
@@ -79,43 +122,66 @@ impl Session {
         )
     }
 
+    fn open(
+        &self,
+        py: Python<'_>,
+        paths: Vec<String>,
+        format: Option<String>,
+        options: HashMap<String, String>,
+        needs_ending: bool,
+    ) -> PyResult<Files> {
+        wait(py, None, None, Files::open(self.context()?, paths, format, options, needs_ending))
+    }
+
+    fn read(&self, py: Python<'_>, files: &Files) -> PyResult<Data> {
+        wait(py, None, None, Files::read(Arc::clone(&files.0), self.context()?))
+    }
+
     /// It replaces a table of that name.
-    fn register(&self, name: &str, data: &Data, on_gpu: bool) -> PyResult<()> {
+    fn register(&self, py: Python<'_>, name: String, data: &Data, on_gpu: bool) -> PyResult<()> {
         let table = MemTable::try_new(Arc::clone(&data.schema), vec![data.batches.to_vec()]).or_raise()?;
         let table: Arc<dyn TableProvider> =
             if on_gpu && owns_the_plugin() { Arc::new(GpuTable::from(table)) } else { Arc::new(table) };
-        self.deregister(name)?;
-        self.context()?.register_table(name, table).map(drop).or_raise()
+        self.replace(py, name, Some(table)).map(drop)
+    }
+
+    fn register_files(&self, py: Python<'_>, name: String, files: &Files) -> PyResult<()> {
+        self.replace(py, name, Some(Arc::clone(&files.0) as _)).map(drop)
     }
 
     /// Returns whether there was such a table.
-    fn deregister(&self, name: &str) -> PyResult<bool> {
-        let context = self.context()?;
-        if TableReference::from(name).schema() == Some("gpu") {
-            create_gpu_schema(&context).or_raise()?;
-        }
-        Ok(context.deregister_table(name).or_raise()?.is_some())
+    fn deregister(&self, py: Python<'_>, name: String) -> PyResult<bool> {
+        self.replace(py, name, None)
     }
 
-    /// `name` as SQL that means what it does to [`Self::register`].
-    #[staticmethod]
-    fn quoted_name(name: &str) -> String {
-        TableReference::from(name).to_quoted_string()
-    }
-
-    fn sql(&self, query: String, progress: &Bound<'_, PyAny>) -> PyResult<Data> {
-        let context = self.context()?;
+    fn sql(
+        &self,
+        query: String,
+        parameters: HashMap<String, Parameter>,
+        progress: &Bound<'_, PyAny>,
+    ) -> PyResult<Data> {
+        let statement = self.statement(progress.py(), query, parameters)?;
         self.watched(progress, async move |watch| {
-            let (schema, batches) = watch.collect(context.sql(&query).await?).await?;
-            Ok(Data { gpu_rows: watch.gpu_rows(), ..Data::table(schema, batches) })
+            let (schema, batches) = watch.collect(statement.await?).await?;
+            Ok(Data { placement: watch.placement(), ..Data::table(schema, batches) })
         })
     }
 
-    fn stream(&self, query: String, progress: &Bound<'_, PyAny>) -> PyResult<Stream> {
+    fn stream(
+        &self,
+        query: String,
+        parameters: HashMap<String, Parameter>,
+        progress: &Bound<'_, PyAny>,
+    ) -> PyResult<Stream> {
+        let statement = self.statement(progress.py(), query, parameters)?;
+        self.watched(progress, async move |watch| Ok(Stream::new(watch.stream(statement.await?).await?, watch)))
+    }
+
+    /// A paragraph for each CSV file that the query reads.
+    fn describe_csv_files(&self, py: Python<'_>, query: String) -> PyResult<Vec<String>> {
+        let remedy = |_: &str| r#"For another delimiter, call register_file with options={"delimiter": ";"}."#.into();
         let context = self.context()?;
-        self.watched(progress, async move |watch| {
-            Ok(Stream::new(watch.stream(context.sql(&query).await?).await?, watch))
-        })
+        wait(py, None, None, async move { Ok(describe_csv_files(&context, &query, remedy).await) })
     }
 
     fn sort(
@@ -131,32 +197,22 @@ impl Session {
         self.watched(progress, |watch| sort.run(context, watch))
     }
 
-    fn parquet_columns(&self, py: Python<'_>, url: String) -> PyResult<Vec<String>> {
-        let context = self.context()?;
-        wait(py, None, None, async move {
-            Ok(read_parquet(&context, &url).await?.schema().fields().iter().map(|field| field.name().clone()).collect())
-        })
-    }
-
-    /// `source` is data, or the URL of Parquet.
+    /// `source` is [`Data`] or [`Files`].
     fn write_parquet(
         &self,
         source: &Bound<'_, PyAny>,
-        url: String,
         keys: Vec<Key>,
-        partition_by: Vec<String>,
-        options: HashMap<String, String>,
+        target: Target,
         progress: &Bound<'_, PyAny>,
     ) -> PyResult<u64> {
         let context = self.context()?;
         let ordered = match source.cast::<Data>() {
             Ok(data) => Ordered::of(&context, data.get(), keys)?,
             Err(_) => {
-                let source: String = source.extract()?;
-                let rows = wait(progress.py(), None, None, async move { read_parquet(&context, &source).await })?;
+                let rows = context.read_table(Arc::clone(&source.cast::<Files>()?.get().0) as _).or_raise()?;
                 Ordered { columns: rows.schema().fields().len(), rows, keys }
             }
         };
-        self.watched(progress, |watch| ordered.write(url, partition_by, options, watch))
+        self.watched(progress, |watch| ordered.write(target, watch))
     }
 }

@@ -22,6 +22,8 @@ use pyo3::prelude::*;
 
 use crate::arrow_data::{Data, batch_of};
 use crate::categoricals::{Categories, codes, is_ordered};
+use crate::float_keys::{has_odd_values, plain_copy};
+use crate::placement::Placement;
 use crate::process::owns_the_plugin;
 use crate::waiting::Watch;
 
@@ -39,6 +41,7 @@ pub type Key = (usize, bool, bool);
 enum Source {
     Values(usize),
     Codes(usize),
+    PlainFloats(usize),
     RowNumber,
 }
 
@@ -70,7 +73,13 @@ impl Sort {
         let mut sort =
             Self { data: data.clone(), sources: sources.collect(), categories, keys: Vec::new(), limit, output };
         for &(column, descending, nulls_last) in keys {
-            let source = if is_ordered(data, column)? { Source::Codes(column) } else { Source::Values(column) };
+            let source = match is_ordered(data, column)? {
+                true => Source::Codes(column),
+                false if has_odd_values(data.batches.iter().map(|batch| batch.column(column))) => {
+                    Source::PlainFloats(column)
+                }
+                false => Source::Values(column),
+            };
             sort.add_key(source, SortOptions { descending, nulls_first: !nulls_last });
         }
         Ok(sort)
@@ -90,7 +99,7 @@ impl Sort {
         if rows == 0 || self.limit == Some(0) {
             // An empty batch carries the categories.
             let empty = self.table()?.1.first().map(|batch| batch.slice(0, 0));
-            return self.finish(Vec::from_iter(empty), 0);
+            return self.finish(Vec::from_iter(empty), Placement::default());
         }
         if !is_forced && self.is_small() {
             return blocking(move || self.run_at_once(options)).await?;
@@ -98,7 +107,7 @@ impl Sort {
 
         if options.enabled && self.limit.is_none() && rows >= options.min_rows.unwrap_or(0) {
             match self.run_on_gpu(session.state(), options.clone(), &watch).await {
-                Ok(Some(batches)) => return self.finish(batches, watch.gpu_rows()),
+                Ok(Some(batches)) => return self.finish(batches, watch.placement()),
                 Err(error) if !options.fallback => return Err(error),
                 Ok(None) | Err(_) => {}
             }
@@ -107,14 +116,14 @@ impl Sort {
         let state = session.state();
         let partitions = state.config().target_partitions();
         let (_, batches) = watch.collect(self.query(state, partitions)?).await?;
-        self.finish(batches, watch.gpu_rows())
+        self.finish(batches, watch.placement())
     }
 
     fn is_small(&self) -> bool {
         let columns = || self.data.batches.iter().flat_map(RecordBatch::columns);
         let bytes = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(MAX_SMALL_BYTES);
         // Dictionaries that differ may not fit one array.
-        let may_overflow = |source: &Source| matches!(*source, Source::Values(column) if has_dictionary(self.data.schema.field(column).data_type()));
+        let may_overflow = |source: &Source| matches!(*source, Source::Values(column) | Source::PlainFloats(column) if has_dictionary(self.data.schema.field(column).data_type()));
         self.data.rows() <= MAX_SMALL_ROWS
             && (self.data.batches.len() == 1 || !self.sources.iter().any(may_overflow))
             && columns().map(bytes).sum::<usize>() <= MAX_SMALL_BYTES
@@ -129,7 +138,13 @@ impl Sort {
         };
         let (keys, returned): (Vec<_>, Vec<_>) =
             (self.keys.iter().map(key).collect(), (0..self.categories.len()).collect());
-        self.finish(vec![Sorter::new(options).sort_batch(&whole.project(&returned)?, &keys, self.limit)?], 0)
+        let sorter = Sorter::new(options);
+        let sorted = sorter.sort_batch(&whole.project(&returned)?, &keys, self.limit)?;
+        let cpu_reason = sorter.cpu_reason();
+        self.finish(
+            vec![sorted],
+            Placement { gpu_rows: if cpu_reason.is_some() { 0 } else { whole.num_rows() }, cpu_reason },
+        )
     }
 
     /// `None` if the rows are not all for the GPU.
@@ -144,7 +159,7 @@ impl Sort {
         (options.min_rows, options.fallback) = (Some(0), false);
         state.config_mut().options_mut().extensions.insert(options);
         let (_, batches) = watch.collect(self.query(state, 1)?).await?;
-        Ok((watch.gpu_rows() == self.data.rows()).then_some(batches))
+        Ok((watch.placement().gpu_rows == self.data.rows()).then_some(batches))
     }
 
     /// Its columns are named by their numbers, so that the user's names may be anything.
@@ -168,6 +183,7 @@ impl Sort {
             let columns = self.sources.iter().map(|source| match *source {
                 Source::Values(column) => Ok(Arc::clone(batch.column(column))),
                 Source::Codes(column) => codes(batch.column(column)),
+                Source::PlainFloats(column) => Ok(plain_copy(batch.column(column))),
                 Source::RowNumber => Ok(Arc::new(UInt64Array::from_iter_values(rows.clone())) as _),
             });
             Ok(batch_of(&schema, columns.collect::<Result<_, _>>()?, batch.num_rows())?)
@@ -188,7 +204,7 @@ impl Sort {
         limited.select((0..self.categories.len()).map(name))
     }
 
-    fn finish(&self, batches: Vec<RecordBatch>, gpu_rows: usize) -> Result<Data> {
+    fn finish(&self, batches: Vec<RecordBatch>, placement: Placement) -> Result<Data> {
         let restore = |batch: RecordBatch| {
             let columns = batch.columns().iter().zip(&self.categories).zip(self.output.fields());
             let columns = columns.map(|((column, categories), field)| match categories {
@@ -199,14 +215,14 @@ impl Sort {
         };
         let batches = batches.into_iter().map(restore).collect::<Result<_, _>>()?;
         let is_array = self.data.is_array || self.sources[0] == Source::RowNumber;
-        Ok(Data { is_array, gpu_rows, ..Data::table(Arc::clone(&self.output), batches) })
+        Ok(Data { is_array, placement, ..Data::table(Arc::clone(&self.output), batches) })
     }
 }
 
 impl Source {
     fn column(self) -> Option<usize> {
         match self {
-            Self::Values(column) | Self::Codes(column) => Some(column),
+            Self::Values(column) | Self::Codes(column) | Self::PlainFloats(column) => Some(column),
             Self::RowNumber => None,
         }
     }

@@ -56,7 +56,8 @@ impl Stream {
 #[pymethods]
 impl Stream {
     fn next(&self, py: Python<'_>, progress: &Bound<'_, PyAny>) -> PyResult<Option<Data>> {
-        Ok(self.next_batch(py, Some(progress))?.map(|batch| Data::table(Arc::clone(&self.schema), vec![batch])))
+        let (batch, placement) = (self.next_batch(py, Some(progress))?, self.state.get("stream")?.1.placement());
+        Ok(batch.map(|batch| Data { placement, ..Data::table(Arc::clone(&self.schema), vec![batch]) }))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
@@ -65,10 +66,7 @@ impl Stream {
         Ok(())
     }
 
-    fn export_stream<'py>(
-        this: Bound<'py, Self>,
-        requested_schema: Option<Bound<'py, PyCapsule>>,
-    ) -> PyResult<Bound<'py, PyCapsule>> {
+    fn export_stream<'py>(this: Bound<'py, Self>) -> PyResult<Bound<'py, PyCapsule>> {
         let (py, field, this) = (this.py(), struct_field(&this.get().schema), this.unbind());
         let arrays = iter::from_fn(move || {
             // The consumer calls from any thread, with or without the GIL. Its message must have no zero byte.
@@ -78,6 +76,6 @@ impl Stream {
             let next = next.map_err(|message| ArrowError::ExternalError(message.into())).transpose()?;
             Some(next.map(|batch| Arc::new(StructArray::from(batch)) as ArrayRef))
         });
-        Ok(to_stream_pycapsule(py, Box::new(ArrayIterator::new(arrays, field)), requested_schema)?)
+        Ok(to_stream_pycapsule(py, Box::new(ArrayIterator::new(arrays, field)), None)?)
     }
 }

@@ -18,7 +18,8 @@ use tokio::time::timeout;
 
 use crate::error::{Error, OrRaise};
 use crate::leftovers::Leftovers;
-use crate::phase::{Progress, gpu_rows};
+use crate::phase::Progress;
+use crate::placement::Placement;
 use crate::process::runtime;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
@@ -40,7 +41,7 @@ impl Watch {
     async fn plan(&self, query: &DataFrame) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
         let plan = query.create_physical_plan().await?;
         *self.plan.lock() = Some(Arc::clone(&plan));
-        Ok((plan, Arc::new(query.task_ctx().with_runtime(Arc::clone(&self.leftovers.runtime)))))
+        Ok((plan, Arc::new(query.task_ctx().with_runtime(self.runtime()))))
     }
 
     pub async fn collect(&self, query: DataFrame) -> Result<(SchemaRef, Vec<RecordBatch>)> {
@@ -53,9 +54,13 @@ impl Watch {
         execute_stream(plan, context)
     }
 
-    /// The rows that have been sorted on the GPU.
-    pub fn gpu_rows(&self) -> usize {
-        self.plan.lock().as_ref().map_or(0, gpu_rows)
+    pub fn placement(&self) -> Placement {
+        self.plan.lock().as_ref().map(Placement::of).unwrap_or_default()
+    }
+
+    /// Work that holds this is waited for after a cancellation.
+    pub fn runtime(&self) -> Arc<RuntimeEnv> {
+        Arc::clone(&self.leftovers.runtime)
     }
 
     /// Blocks until the query, which has been dropped, has removed its files.

@@ -9,13 +9,16 @@ use datafusion::catalog::MemTable;
 use datafusion::common::Result;
 use datafusion::datasource::file_format::format_as_file_type;
 use datafusion::datasource::file_format::parquet::ParquetFormatFactory;
-use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlanBuilder, Volatility, create_udf};
 use datafusion::prelude::{DataFrame, SessionContext, ident};
+use futures::{TryStreamExt, future};
 use pyo3::prelude::*;
 
 use crate::arrow_data::{Data, batch_of};
 use crate::categoricals::{codes, is_ordered};
 use crate::error::OrRaise;
+use crate::float_keys::{has_floats, has_odd_values, plain_copy};
+use crate::old_files::OldFiles;
 use crate::sort::Key;
 use crate::waiting::Watch;
 
@@ -62,23 +65,46 @@ impl Ordered {
         Ok(Self { rows: session.read_table(Arc::new(table)).or_raise()?, keys, columns })
     }
 
-    /// `options` are those of `COPY`. Returns the number of rows.
-    pub async fn write(
-        self,
-        url: String,
-        partition_by: Vec<String>,
-        options: HashMap<String, String>,
-        watch: Watch,
-    ) -> Result<u64> {
+    /// Returns the number of rows.
+    pub async fn write(self, target: Target, watch: Watch) -> Result<u64> {
+        let old_files = OldFiles::find(&target.url, target.mode.parse()?, &watch.runtime()).await?;
         let names: Vec<_> = self.rows.schema().fields().iter().map(|field| ident(field.name())).collect();
-        let keys = self
-            .keys
-            .iter()
-            .map(|&(column, descending, nulls_last)| names[column].clone().sort(!descending, !nulls_last));
-        let (state, sorted) = self.rows.sort(keys.collect())?.select(names[..self.columns].to_vec())?.into_parts();
+        let mut keys = Vec::new();
+        for &(column, descending, nulls_last) in &self.keys {
+            keys.push(self.key(column).await?.sort(!descending, !nulls_last));
+        }
+        let (state, sorted) = self.rows.sort(keys)?.select(names[..self.columns].to_vec())?.into_parts();
         let format = format_as_file_type(Arc::new(ParquetFormatFactory::new()));
-        let copy = LogicalPlanBuilder::copy_to(sorted, url, format, options, partition_by)?.build()?;
+        let copy =
+            LogicalPlanBuilder::copy_to(sorted, target.url, format, target.options, target.partition_by)?.build()?;
         let (_, counts) = watch.collect(DataFrame::new(state, copy)).await?;
+        old_files.remove(watch.runtime()).await?;
         Ok(counts.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>().values()).sum())
     }
+
+    /// The column itself where that will do, since only then can a file declare its order.
+    async fn key(&self, column: usize) -> Result<Expr> {
+        let field = self.rows.schema().field(column);
+        let (values, data_type) = (ident(field.name()), field.data_type().clone());
+        if !has_floats(&data_type) {
+            return Ok(values);
+        }
+        let batches = self.rows.clone().select([values.clone()])?.execute_stream().await?;
+        if !batches.try_any(|batch| future::ready(has_odd_values(batch.columns().iter()))).await? {
+            return Ok(values);
+        }
+        let copy = |arguments: &[ColumnarValue]| Ok(plain_copy(&ColumnarValue::values_to_arrays(arguments)?[0]).into());
+        Ok(create_udf("plain_floats", vec![data_type.clone()], data_type, Volatility::Immutable, Arc::new(copy))
+            .call(vec![values]))
+    }
+}
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct Target {
+    url: String,
+    partition_by: Vec<String>,
+    /// Those of `COPY`.
+    options: HashMap<String, String>,
+    mode: String,
 }

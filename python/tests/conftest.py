@@ -19,7 +19,7 @@ class Checked(gpu.Session):
 
     def _sort(self, *arguments, **flags):
         result = super()._sort(*arguments, **flags)
-        assert (result._data.gpu_rows > 0) == (self.is_on_device and len(result) > 0)
+        assert (result.ran_on == "GPU") == (self.is_on_device and len(result) > 0)
         return result
 
 

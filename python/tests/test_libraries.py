@@ -94,8 +94,7 @@ def test_pandas_frames(session):
         (["size", "Int64"], False, "first"),
         (["float", "string", "day"], False, "last"),
     ]:
-        # An empty frame exports no batch, and so no categories.
-        for rows in [frame, frame.iloc[:0].astype({"size": "str", "unordered": "str"})]:
+        for rows in [frame, frame.iloc[:0]]:
             ours = session.sort(rows, by, descending=not ascending, nulls_last=place == "last").to_pandas()
             pd.testing.assert_frame_equal(
                 ours, rows.sort_values(by, ascending=ascending, na_position=place, kind="stable")

@@ -76,7 +76,7 @@ def test_ctrl_c_during_a_write_has_cleaned_up_when_it_is_raised(tmp_path):
                 session.sql(f"COPY ({{rows}}) TO '{{folder}}/out/' STORED AS PARQUET")
                 sys.exit("it has ended by itself")
             except KeyboardInterrupt:
-                assert files() == [] and not (folder / "out").exists() and not list(folder.glob(".*"))
+                assert files() == [] and not (folder / "out").exists() and not list(folder.glob(".gpu-sort-*"))
     """)
 
 

@@ -125,7 +125,7 @@ def test_text_files(forced, tmp_path):
         (lambda: gpu.sort(TABLE, "k", limit=-1), ValueError, "limit"),
         (lambda: gpu.sort(TABLE, "k", limit=1.5), TypeError, "limit"),
         (lambda: gpu.sort([3, 1, 2]), TypeError, "it is a list"),
-        (lambda: gpu.sql("SELECT 1", t={"a": [1]}), TypeError, "the table 't'"),
+        (lambda: gpu.sql("SELECT 1", t={1, 2}), TypeError, "the table 't'"),
         (lambda: gpu.sql("SELECT price FROM t", t=TABLE), gpu.Error, "No field named price"),
         (lambda: gpu.sql("SELECT 1", t="missing.csv"), FileNotFoundError, "missing.csv"),
         (lambda: gpu.sql("SELECT 1", t=__file__), ValueError, "format must be"),

@@ -19,9 +19,10 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, make_array};
 use datafusion::arrow::compute::{SortColumn, SortOptions, concat_batches, take_record_batch};
 use datafusion::arrow::error::ArrowError;
+use parking_lot::Mutex;
 
 use crate::device::Workspace;
-use crate::exec::{CostModel, SortWorkload, Verdict};
+use crate::exec::{CostModel, CpuReason, SortWorkload, Verdict};
 use crate::options::GpuSortOptions;
 use crate::table::{
     Columns, OutputOptions, Part, RoundTrip, SizeEstimator, SortKey, TableError, TableResult, is_sortable,
@@ -46,12 +47,18 @@ pub fn sort_batch(batch: &RecordBatch, keys: &[SortColumn], limit: Option<usize>
 #[derive(Clone, Debug, Default)]
 pub struct Sorter {
     options: GpuSortOptions,
+    cpu_reason: Arc<Mutex<Option<CpuReason>>>,
 }
 
 impl Sorter {
     /// The options mean what they do for SQL.
     pub fn new(options: GpuSortOptions) -> Self {
-        Self { options }
+        Self { options, ..Self::default() }
+    }
+
+    /// Why the last sort of this sorter or of a clone ran on the CPU. `None` if it ran on the GPU.
+    pub fn cpu_reason(&self) -> Option<String> {
+        self.cpu_reason.lock().as_ref().map(CpuReason::to_string)
     }
 
     /// As [`sort_to_indices`].
@@ -82,18 +89,25 @@ impl Sorter {
         }
         let (columns, sort_keys) = with_keys(batch, keys);
         let size = SizeEstimator::new(&batch.schema(), &sort_keys).measure(&columns, rows);
-        let is_eligible = self.options.enabled && rows > 0 && sort_keys.iter().all(|key| is_sortable(&key.data_type));
         let workload = &SortWorkload::of_arrays(batch.num_columns(), keys.len(), limit);
-        if is_eligible
-            && (CostModel { options: &self.options, workload, side_by_side: 1 }).verdict(size, rows) == Verdict::Gpu
-        {
-            match self.sort_on_device(batch, columns, &sort_keys, limit) {
-                Ok(sorted) => return Ok(sorted),
-                Err(error) if self.options.fallback => log::debug!("a sort runs on the CPU: {error}"),
+        let cost = CostModel { options: &self.options, workload, side_by_side: 1 };
+        let reason = match () {
+            _ if !self.options.enabled => "gpu_sort.enabled is false".into(),
+            _ if !sort_keys.iter().all(|key| is_sortable(&key.data_type)) => "the GPU cannot sort by such a key".into(),
+            _ if rows == 0 || cost.verdict(size, rows) != Verdict::Gpu => cost.reason_for_cpu(size, rows),
+            _ => match self.sort_on_device(batch, columns, &sort_keys, limit) {
+                Ok(sorted) => {
+                    *self.cpu_reason.lock() = None;
+                    return Ok(sorted);
+                }
+                Err(error) if self.options.fallback => {
+                    log::debug!("a sort runs on the CPU: {error}");
+                    error.to_string().into()
+                }
                 Err(error) => return Err(ArrowError::ExternalError(Box::new(error))),
-            }
-        }
-
+            },
+        };
+        *self.cpu_reason.lock() = Some(reason);
         take_record_batch(batch, &on_cpu::order(keys, rows, limit)?)
     }
 

@@ -40,6 +40,7 @@ pub use self::batches::{batches_of, row_count};
 #[cfg(feature = "ballista")]
 pub use self::context::copy_of;
 pub use self::cost::{CostModel, Verdict};
+pub use self::cpu_reason::CpuReason;
 pub use self::fallback::Replanner;
 #[cfg(feature = "proto")]
 pub use self::marker::Marker;

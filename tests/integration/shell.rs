@@ -319,3 +319,37 @@ fn a_query_sees_the_files_that_the_statement_before_it_has_written() {
     let output = printed(folder.path(), &["--format", "csv", "-c", copy, count, copy, count]);
     assert_eq!(output, "count\n3\nn\n3\ncount\n3\nn\n6\n");
 }
+
+#[test]
+fn a_script_can_end_at_its_first_error() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("inner.sql"), "SELECT * FROM 'typo.parquet';\nSELECT 'goes on';\n").unwrap();
+    fs::write(folder.path().join("outer.sql"), "\\i inner.sql\nSELECT 'goes on';\n").unwrap();
+    let output = run(folder.path(), &["-q", "--stop-on-error", "-f", "outer.sql", "inner.sql"]);
+    assert_eq!((output.status.code(), text(&output.stdout).as_str()), (Some(1), ""));
+    assert!(text(&output.stderr).contains("there is no file or folder typo.parquet"), "{}", text(&output.stderr));
+}
+
+#[test]
+fn an_empty_result_is_still_a_document() {
+    let folder = tempfile::tempdir().unwrap();
+    for (format, expected) in [("csv", "a,b\n"), ("tsv", "a\tb\n"), ("json", "[]\n"), ("nd-json", "")] {
+        assert_eq!(printed(folder.path(), &["--format", format, "-c", FORCE, "SELECT 1 a, 2 b WHERE false"]), expected);
+    }
+}
+
+#[test]
+fn a_folder_is_read_at_any_depth_without_its_hidden_files() {
+    let folder = tempfile::tempdir().unwrap();
+    for (path, id) in [("month=2/a.csv", 1), ("month=10/deeper/b.csv", 2), ("month=10/_tmp.csv", 4), (".c.csv", 8)] {
+        let path = folder.path().join("ev").join(path);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, format!("id\n{id}\n"))).unwrap();
+    }
+    for table in ["'ev/'", "'ev/**/*.csv'", "ev", "t"] {
+        let (create, query) = (
+            "CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'ev'",
+            format!("SELECT sum(id) s, max(month) m FROM {table}"),
+        );
+        assert_eq!(printed(folder.path(), &["--format", "csv", "-c", create, &query]), "s,m\n3,10\n");
+    }
+}

@@ -25,6 +25,9 @@ pub struct Args {
     /// Run these files first. Without -c and -f, the default is ~/.datafusionrc
     #[arg(short, long, num_args = 0.., value_parser = existing_file)]
     pub rc: Option<Vec<String>>,
+    /// End a script at its first error, as -c always does
+    #[arg(long)]
+    pub stop_on_error: bool,
     /// The folder that relative paths start from
     #[arg(short = 'p', long)]
     pub data_path: Option<PathBuf>,

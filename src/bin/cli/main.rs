@@ -1,9 +1,8 @@
 //! DataFusion's shell with the GPU sort on. The readers, the formats and the commands are `datafusion-cli`'s.
 
 mod args;
-mod csv_help;
+mod files;
 mod gpu_info;
-mod hive;
 mod interception;
 mod interrupts;
 mod leftovers;
@@ -65,11 +64,12 @@ async fn run(args: Args) -> Result<bool, Box<dyn Error>> {
     let Args { format, quiet, maxrows, color, .. } = args;
     let printing = PrintOptions { format, quiet, maxrows: MaxRows::Unlimited, color, instrumented_registry: stores };
     let mut shell = Shell::new(session, printing, maxrows)?;
+    let on_error = if args.stop_on_error { OnError::Stop } else { OnError::GoOn };
     let usual =
         env::home_dir().map(|home| home.join(".datafusionrc")).filter(|file| args.reads_stdin() && file.is_file());
     let startup = args.rc.clone().unwrap_or_else(|| usual.iter().map(|file| file.display().to_string()).collect());
     for file in startup.iter().chain(&args.file) {
-        shell.run_file(file).await?;
+        shell.run_file(file, on_error).await?;
     }
     for command in &args.command {
         shell.run_script(command.as_bytes(), OnError::Stop).await?;
@@ -79,7 +79,7 @@ async fn run(args: Args) -> Result<bool, Box<dyn Error>> {
         return Ok(true);
     }
     if args.reads_stdin() {
-        let outcome = shell.run_script(io::stdin().lock(), OnError::GoOn).await;
+        let outcome = shell.run_script(io::stdin().lock(), on_error).await;
         outcome.map_err(|error| format!("standard input: {error}"))?;
     }
     Ok(!shell.has_failed)

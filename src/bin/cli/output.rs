@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::csv::WriterBuilder;
 use datafusion::arrow::json::ArrayWriter;
 use datafusion::common::Result;
 use datafusion::physical_plan::execute_stream;
@@ -44,6 +46,21 @@ pub async fn print_rows(frame: DataFrame, printing: &PrintOptions, start: Instan
                     &style,
                 )?;
             }
+        }
+    }
+    // A statement such as `SET` has no columns, and prints nothing.
+    if rows.min(max_rows) == 0 && !batches.schema().fields().is_empty() {
+        let header = |delimiter| {
+            WriterBuilder::new()
+                .with_delimiter(delimiter)
+                .build(io::stdout())
+                .write(&RecordBatch::new_empty(batches.schema()))
+        };
+        match printing.format {
+            PrintFormat::Csv => header(b',')?,
+            PrintFormat::Tsv => header(b'\t')?,
+            PrintFormat::Json => writeln!(io::stdout(), "[]")?,
+            _ => {}
         }
     }
     if let Some(mut json_array) = json_array {

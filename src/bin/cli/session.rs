@@ -18,7 +18,7 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_gpu_sort::{GpuSortOptions, GpuSortSessionExt};
 
 use crate::args::Args;
-use crate::hive::session_over_folders;
+use crate::files::session_over_files;
 use crate::progress::ShowProgress;
 use crate::tpch::Tpch;
 
@@ -39,7 +39,7 @@ pub async fn open(args: &Args, stores: &Arc<InstrumentedObjectStoreRegistry>) ->
     if !args.quiet && io::stdout().is_terminal() && io::stderr().is_terminal() {
         state = state.with_query_planner(Arc::new(ShowProgress));
     }
-    let session = session_over_folders(state.build());
+    let session = session_over_files(state.build());
     session.refresh_catalogs().await?;
     let catalogs = Arc::clone(session.state().catalog_list());
     session.register_catalog_list(Arc::new(DynamicObjectStoreCatalog::new(catalogs, session.state_weak_ref())));

@@ -12,7 +12,7 @@ use datafusion_cli::command::{Command, OutputFormat};
 use datafusion_cli::exec::exec_from_commands;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
 
-use crate::csv_help;
+use crate::files::describe_csv_files;
 use crate::interception::Interception;
 use crate::interrupts::Interrupts;
 use crate::output::{is_streamed, print_rows};
@@ -57,14 +57,14 @@ impl Shell {
         })
     }
 
-    pub async fn run_file(&mut self, path: &str) -> Result<()> {
+    pub async fn run_file(&mut self, path: &str, on_error: OnError) -> Result<()> {
         if self.open_files == MAX_OPEN_FILES {
             return exec_err!("{path}: files include each other more than {MAX_OPEN_FILES} deep");
         }
         let in_file = |error| exec_datafusion_err!("{path}: {error}");
         let lines = BufReader::new(File::open(path).map_err(in_file)?);
         self.open_files += 1;
-        let outcome = Box::pin(self.run_script(lines, OnError::GoOn)).await;
+        let outcome = Box::pin(self.run_script(lines, on_error)).await;
         self.open_files -= 1;
         outcome.map_err(in_file)
     }
@@ -77,12 +77,15 @@ impl Shell {
             let Some(step) = script.next(dialect.as_deref().unwrap_or(&GenericDialect))? else { break };
             let outcome = match &step {
                 Step::Sql(sql) => self.run_sql(sql).await,
-                Step::Command(command) => self.run_command(command).await,
+                Step::Command(command) => self.run_command(command, on_error).await,
             };
             let Err(error) = outcome else { continue };
             eprintln!("Error: {error}");
             if let Step::Sql(sql) = &step {
-                csv_help::describe_files(&self.session, sql).await.iter().for_each(|help| eprintln!("\n{help}"));
+                describe_csv_files(&self.session, sql, with_delimiter)
+                    .await
+                    .iter()
+                    .for_each(|help| eprintln!("\n{help}"));
             }
             (self.has_failed, self.has_ended) = (true, on_error == OnError::Stop);
         }
@@ -107,13 +110,13 @@ impl Shell {
         }
     }
 
-    async fn run_command(&mut self, text: &str) -> Result<()> {
+    async fn run_command(&mut self, text: &str, on_error: OnError) -> Result<()> {
         self.choose_max_rows();
         let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
         let unknown = |()| exec_datafusion_err!("\\{words} is not a command; \\? lists them");
         match words.parse().map_err(unknown)? {
             Command::Quit => self.has_ended = true,
-            Command::Include(Some(_)) => self.run_file(text.trim()[1..].trim_start()).await?,
+            Command::Include(Some(_)) => self.run_file(text.trim()[1..].trim_start(), on_error).await?,
             Command::OutputFormat(None) => println!("Output format is {:?}.", self.printing.format),
             Command::OutputFormat(Some(setting)) => {
                 setting.parse::<OutputFormat>().map_err(unknown)?.execute(&mut self.printing)?;
@@ -129,4 +132,12 @@ impl Shell {
         let usual = if is_table_on_screen { MaxRows::Limited(ROWS_ON_A_SCREEN) } else { MaxRows::Unlimited };
         self.printing.maxrows = self.max_rows.unwrap_or(usual);
     }
+}
+
+fn with_delimiter(location: &str) -> String {
+    format!(
+        "To set a delimiter such as ';', or E'\\t' for tabs:\n  \
+         CREATE OR REPLACE EXTERNAL TABLE t STORED AS CSV LOCATION '{}' OPTIONS ('format.delimiter' ';');",
+        location.replace('\'', "''")
+    )
 }

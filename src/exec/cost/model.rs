@@ -82,6 +82,14 @@ impl CostModel<'_> {
 
     /// Says why the input stays on the CPU. If only the GPU's start was in the way, that counts towards starting it.
     pub fn decline(&self, size: InputSize, rows_read: usize) -> CpuReason {
+        let reason = self.reason_for_cpu(size, rows_read);
+        if matches!(reason, CpuReason::ColdGpu { .. }) {
+            record_missed_savings(self.options.device, self.savings(size) / self.side_by_side as f64);
+        }
+        reason
+    }
+
+    pub fn reason_for_cpu(&self, size: InputSize, rows_read: usize) -> CpuReason {
         let (InputSize { rows, bytes, .. }, savings) = (size, self.savings(size));
         if let Some(least) = self.options.min_rows.filter(|&least| rows_read < least) {
             return format!("{rows_read} rows are fewer than gpu_sort.min_rows, which is {least}").into();
@@ -89,7 +97,6 @@ impl CostModel<'_> {
         if savings <= 0.0 {
             return format!("the CPU is faster for {rows} rows of about {bytes} bytes in all").into();
         }
-        record_missed_savings(self.options.device, savings / self.side_by_side as f64);
         CpuReason::ColdGpu { rows, device: self.options.device }
     }
 

@@ -1,19 +1,17 @@
-//! The schema `gpu`, whose tables are kept on the GPU.
+//! Brings the schema `gpu` into a session.
 //!
 //! It is made by `CREATE SCHEMA gpu`, which fails if it is there already, or else by the first `CREATE TABLE gpu.t`.
 //! No extension is shown those statements. But the second one looks for the schema, and then has its query analyzed.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use async_trait::async_trait;
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, MemTable, MemoryCatalogProvider, MemoryCatalogProviderList,
-    MemorySchemaProvider, SchemaProvider, TableProvider,
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, MemorySchemaProvider,
+    SchemaProvider,
 };
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::{Result, TableReference, plan_err};
+use datafusion::common::{Result, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
@@ -22,11 +20,7 @@ use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::sqlparser::ast::TableFactor;
 use parking_lot::Mutex;
 
-use super::provider::{GpuTable, ResidentColumn};
-
-const SCHEMA: &str = "gpu";
-/// The table in that schema which says what is on the device.
-const RESIDENT_COLUMNS: &str = "resident_columns";
+use super::schema::{GpuSchema, RESIDENT_COLUMNS, ResidentColumns, SCHEMA};
 
 /// Offers the schema in the default catalog. Lists and catalogs of the user's own types are left alone.
 pub fn with_gpu_schema(mut builder: SessionStateBuilder) -> SessionStateBuilder {
@@ -47,12 +41,16 @@ pub fn with_gpu_schema(mut builder: SessionStateBuilder) -> SessionStateBuilder 
 struct SchemaOnDemand {
     /// The catalog in which the schema has been looked for in vain.
     missed_in: Mutex<Option<Arc<dyn CatalogProvider>>>,
+    served: Mutex<Option<Weak<dyn CatalogProvider>>>,
 }
 
 impl SchemaOnDemand {
     fn serve(self: &Arc<Self>, catalog: Arc<dyn CatalogProvider>) -> Arc<dyn CatalogProvider> {
         match (catalog.as_ref() as &dyn Any).is::<MemoryCatalogProvider>() {
-            true => Arc::new(Catalog { inner: catalog, demand: Arc::clone(self) }),
+            true => {
+                *self.served.lock() = Some(Arc::downgrade(&catalog));
+                Arc::new(Catalog { inner: catalog, demand: Arc::clone(self) })
+            }
             false => catalog,
         }
     }
@@ -65,7 +63,7 @@ impl AnalyzerRule for SchemaOnDemand {
         // A plan without columns is the result of a statement such as `DROP TABLE IF EXISTS gpu.t`.
         let is_query = !plan.schema().fields().is_empty();
         if let Some(catalog) = missed_in.take().filter(|catalog| is_query && catalog.schema(SCHEMA).is_none()) {
-            catalog.register_schema(SCHEMA, Arc::new(GpuSchema { tables: Arc::new(MemorySchemaProvider::new()) }))?;
+            catalog.register_schema(SCHEMA, GpuSchema::over(Arc::new(MemorySchemaProvider::new()), &catalog))?;
         }
         Ok(plan)
     }
@@ -75,7 +73,7 @@ impl AnalyzerRule for SchemaOnDemand {
     }
 }
 
-/// Until the schema is there, the list of resident columns is empty.
+/// The list of resident columns can be read before the schema is there.
 impl RelationPlanner for SchemaOnDemand {
     fn plan_relation(
         &self,
@@ -87,8 +85,10 @@ impl RelationPlanner for SchemaOnDemand {
             && name.resolved_eq(&TableReference::partial(SCHEMA, RESIDENT_COLUMNS))
             && name.schema().is_some()
             && context.context_provider().get_table_source(name.clone()).is_err()
+            && let Some(catalog) = self.served.lock().clone()
         {
-            let plan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(list_of(&[])?)), None)?.build()?;
+            let plan = LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(ResidentColumns(catalog))), None)?
+                .build()?;
             return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))));
         }
         Ok(RelationPlanning::Original(Box::new(relation)))
@@ -140,73 +140,12 @@ impl CatalogProvider for Catalog {
     fn register_schema(&self, name: &str, schema: Arc<dyn SchemaProvider>) -> Result<Option<Arc<dyn SchemaProvider>>> {
         // This is what `CREATE SCHEMA` makes. Any other schema is the user's own.
         let is_new = (schema.as_ref() as &dyn Any).is::<MemorySchemaProvider>() && schema.table_names().is_empty();
-        self.inner.register_schema(
-            name,
-            if name == SCHEMA && is_new { Arc::new(GpuSchema { tables: schema }) } else { schema },
-        )
+        self.inner
+            .register_schema(name, if name == SCHEMA && is_new { GpuSchema::over(schema, &self.inner) } else { schema })
     }
 
     fn deregister_schema(&self, name: &str, cascade: bool) -> Result<Option<Arc<dyn SchemaProvider>>> {
         self.demand.missed_in.lock().take_if(|_| name == SCHEMA);
         self.inner.deregister_schema(name, cascade)
-    }
-}
-
-/// The table [`RESIDENT_COLUMNS`], from each column and its table's name.
-fn list_of(rows: &[(&String, ResidentColumn)]) -> Result<MemTable> {
-    let batch = RecordBatch::try_from_iter([
-        ("table_name", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| row.0))) as ArrayRef),
-        ("column_name", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.1.name)))),
-        ("device_bytes", Arc::new(UInt64Array::from_iter_values(rows.iter().map(|row| row.1.device_bytes as u64)))),
-    ])?;
-    MemTable::try_new(batch.schema(), vec![vec![batch]])
-}
-
-/// Makes a [`GpuTable`] of each `MemTable` that it is given, as by `CREATE TABLE`.
-#[derive(Debug)]
-struct GpuSchema {
-    tables: Arc<dyn SchemaProvider>,
-}
-
-impl GpuSchema {
-    async fn resident_columns(&self) -> Result<MemTable> {
-        let (mut names, mut rows) = (self.table_names(), Vec::new());
-        names.sort();
-        for name in &names {
-            let table = self.tables.table(name).await?;
-            let table = table.as_deref().and_then(|table| (table as &dyn Any).downcast_ref::<GpuTable>());
-            rows.extend(table.into_iter().flat_map(GpuTable::resident_columns).map(|column| (name, column)));
-        }
-        list_of(&rows)
-    }
-}
-
-#[async_trait]
-impl SchemaProvider for GpuSchema {
-    fn table_names(&self) -> Vec<String> {
-        self.tables.table_names()
-    }
-
-    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        match name {
-            RESIDENT_COLUMNS => Ok(Some(Arc::new(self.resident_columns().await?))),
-            _ => self.tables.table(name).await,
-        }
-    }
-
-    fn register_table(&self, name: String, table: Arc<dyn TableProvider>) -> Result<Option<Arc<dyn TableProvider>>> {
-        if name == RESIDENT_COLUMNS {
-            return plan_err!("{SCHEMA}.{name} lists what is on the GPU, so a table needs another name");
-        }
-        let in_memory = (Arc::clone(&table) as Arc<dyn Any + Send + Sync>).downcast::<MemTable>();
-        self.tables.register_table(name, in_memory.map_or(table, |host| Arc::new(GpuTable::over(host))))
-    }
-
-    fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        self.tables.deregister_table(name)
-    }
-
-    fn table_exist(&self, name: &str) -> bool {
-        name == RESIDENT_COLUMNS || self.tables.table_exist(name)
     }
 }

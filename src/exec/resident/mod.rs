@@ -7,6 +7,7 @@ mod catalog;
 mod choice;
 mod load;
 mod provider;
+mod schema;
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
 mod view;

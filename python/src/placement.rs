@@ -1,0 +1,34 @@
+//! Where a result's work has run.
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_gpu_sort::{GpuSortExec, GpuWindowExec};
+
+use crate::phase::{gpu_rows, sorts_of};
+
+#[derive(Clone, Default)]
+pub struct Placement {
+    pub gpu_rows: usize,
+    pub cpu_reason: Option<String>,
+}
+
+impl Placement {
+    pub fn of(plan: &Arc<dyn ExecutionPlan>) -> Self {
+        let reason = |node: &Arc<dyn ExecutionPlan>| {
+            node.downcast_ref()
+                .and_then(GpuSortExec::cpu_reason)
+                .or_else(|| node.downcast_ref().and_then(GpuWindowExec::cpu_reason))
+        };
+        Self { gpu_rows: gpu_rows(plan), cpu_reason: sorts_of(plan).into_iter().find_map(reason) }
+    }
+
+    pub fn in_words(&self) -> String {
+        match (self.gpu_rows, &self.cpu_reason) {
+            (0, None) => "CPU: there was no sort or window for the GPU".into(),
+            (0, Some(reason)) => format!("CPU: {reason}"),
+            (_, None) => "GPU".into(),
+            (_, Some(reason)) => format!("GPU, and in part CPU: {reason}"),
+        }
+    }
+}
