@@ -32,5 +32,6 @@ for ours in files:
 
 counts = "SELECT part, count(*) FROM read_parquet(?, hive_partitioning = true) GROUP BY part"
 parts = dict(duckdb.execute(counts, [f"{folder}/hive/*/*.parquet"]).fetchall())
-assert len(parts) == 12 and set(parts.values()) == {500} and {None, "", "in/out", "in%2Fout", "k = v"} < set(parts), parts
+assert len(parts) == 12 and set(parts.values()) == {500}, parts
+assert {None, "", "in/out", "in%2Fout", "k = v"} < set(parts), parts
 print(len(files), "files")
