@@ -8,6 +8,8 @@ pub mod compute;
 mod corrections;
 mod device;
 mod exec;
+mod gpu_info;
+#[cfg(any(feature = "cudarc", feature = "cust"))]
 pub mod on_device;
 mod options;
 mod planner;
@@ -16,9 +18,10 @@ mod table;
 /// The version of DataFusion that this crate is built for.
 pub use datafusion;
 
-pub use crate::device::{DeviceChoice, set_device_memory_cap, set_pinned_memory_cap};
+pub use crate::device::{DeviceChoice, GpuInfo, set_device_memory_cap, set_pinned_memory_cap};
 pub use crate::exec::{GpuParquetSinkExec, GpuSortExec, GpuTable, GpuWindowExec, ResidentColumn};
+pub use crate::gpu_info::warm_up;
 pub use crate::options::GpuSortOptions;
 #[cfg(feature = "proto")]
 pub use crate::planner::GpuSortCodec;
-pub use crate::planner::{GpuSortRule, GpuSortSessionExt, warm_up};
+pub use crate::planner::{GpuSortRule, GpuSortSessionExt};

@@ -26,8 +26,8 @@ pub struct GpuSortOptions {
     /// Whether windows and `DISTINCT ON` get a [`GpuWindowExec`](crate::GpuWindowExec). If not, DataFusion
     /// computes them above a GPU sort. Default: true.
     pub windows: bool,
-    /// Whether sorted Parquet is written by a [`GpuParquetSinkExec`](crate::GpuParquetSinkExec). If not, DataFusion's
-    /// sink writes it above a GPU sort. Default: true.
+    /// Whether sorted rows and the results of windows are written as Parquet by a
+    /// [`GpuParquetSinkExec`](crate::GpuParquetSinkExec). If not, DataFusion's sink writes them. Default: true.
     pub parquet_writer: bool,
     /// Whether the device may compress the Parquet pages that it encodes. If not, the codec's own library does, on the
     /// host. Default: true.
@@ -85,10 +85,13 @@ impl GpuSortOptions {
         self.min_rows == Some(0)
     }
 
+    pub(crate) fn memory_limits(&self) -> MemoryLimits {
+        MemoryLimits { device: self.device_memory_limit, pinned: self.pinned_memory_limit }
+    }
+
     /// Blocks if the device is cold.
     pub(crate) fn open_client(&self) -> DeviceResult<Arc<GpuClient>> {
-        let limits = MemoryLimits { device: self.device_memory_limit, pinned: self.pinned_memory_limit };
-        fleet::open_client(self.device, limits)
+        fleet::open_client(self.device, self.memory_limits())
     }
 }
 
@@ -102,7 +105,19 @@ struct Setting {
     parse: fn(&mut GpuSortOptions, &str) -> Option<()>,
 }
 
-const BOOLEAN: &str = "true or false";
+/// The setting of a field that is true or false.
+macro_rules! switch {
+    ($field:ident, $description:literal) => {
+        Setting {
+            name: stringify!($field),
+            description: $description,
+            accepts: "true or false",
+            show: |options| Some(options.$field.to_string()),
+            parse: |options, text| text.parse().ok().map(|value| options.$field = value),
+        }
+    };
+}
+
 const SIZE: &str = "a size such as 512M or 8G, a number of bytes, or 'auto'";
 const DEVICE: &str = if cfg!(feature = "emulator") {
     "'auto', a device ordinal such as 0, or 'emulator'"
@@ -111,13 +126,7 @@ const DEVICE: &str = if cfg!(feature = "emulator") {
 };
 
 const SETTINGS: [Setting; 10] = [
-    Setting {
-        name: "enabled",
-        description: "Whether sorts may run on the GPU",
-        accepts: BOOLEAN,
-        show: |options| Some(options.enabled.to_string()),
-        parse: |options, text| text.parse().ok().map(|value| options.enabled = value),
-    },
+    switch!(enabled, "Whether sorts may run on the GPU"),
     Setting {
         name: "device",
         description: "The GPU that sorts: 'auto' or a CUDA device ordinal",
@@ -132,13 +141,7 @@ const SETTINGS: [Setting; 10] = [
         show: |options| options.min_rows.map(|rows| rows.to_string()),
         parse: |options, text| or_auto(text, |text| text.parse().ok()).map(|value| options.min_rows = value),
     },
-    Setting {
-        name: "fallback",
-        description: "Whether a missing, full or failing GPU means a CPU sort, and not an error",
-        accepts: BOOLEAN,
-        show: |options| Some(options.fallback.to_string()),
-        parse: |options, text| text.parse().ok().map(|value| options.fallback = value),
-    },
+    switch!(fallback, "Whether a missing, full or failing GPU means a CPU sort, and not an error"),
     Setting {
         name: "device_memory_limit",
         description: "The GPU memory that one sort may use, within the process's cap",
@@ -153,34 +156,10 @@ const SETTINGS: [Setting; 10] = [
         show: |options| options.pinned_memory_limit.map(show_size),
         parse: |options, text| or_auto(text, parse_size).map(|value| options.pinned_memory_limit = value),
     },
-    Setting {
-        name: "windows",
-        description: "Whether window functions and DISTINCT ON may run on the GPU, and not only their sorts",
-        accepts: BOOLEAN,
-        show: |options| Some(options.windows.to_string()),
-        parse: |options, text| text.parse().ok().map(|value| options.windows = value),
-    },
-    Setting {
-        name: "ranges",
-        description: "Whether a cluster sorts a large ORDER BY range by range, and not through one merge",
-        accepts: BOOLEAN,
-        show: |options| Some(options.ranges.to_string()),
-        parse: |options, text| text.parse().ok().map(|value| options.ranges = value),
-    },
-    Setting {
-        name: "parquet_writer",
-        description: "Whether sorted Parquet is encoded by the plugin, and not by DataFusion's sink",
-        accepts: BOOLEAN,
-        show: |options| Some(options.parquet_writer.to_string()),
-        parse: |options, text| text.parse().ok().map(|value| options.parquet_writer = value),
-    },
-    Setting {
-        name: "compress_pages",
-        description: "Whether Parquet pages may be compressed on the GPU, and not only encoded",
-        accepts: BOOLEAN,
-        show: |options| Some(options.compress_pages.to_string()),
-        parse: |options, text| text.parse().ok().map(|value| options.compress_pages = value),
-    },
+    switch!(windows, "Whether window functions and DISTINCT ON may run on the GPU, and not only their sorts"),
+    switch!(ranges, "Whether a cluster sorts a large ORDER BY range by range, and not through one merge"),
+    switch!(parquet_writer, "Whether sorted Parquet is encoded by the plugin, and not by DataFusion's sink"),
+    switch!(compress_pages, "Whether Parquet pages may be compressed on the GPU, and not only encoded"),
 ];
 
 /// `RESET` does not reach an extension's options, so 'auto' is the way to unset one.
@@ -208,13 +187,9 @@ fn show_device(device: DeviceChoice) -> String {
 
 const UNITS: [(char, usize); 4] = [('t', 1 << 40), ('g', 1 << 30), ('m', 1 << 20), ('k', 1 << 10)];
 
+/// As DataFusion's own sizes, `8G` is binary.
 fn parse_size(text: &str) -> Option<usize> {
-    let text = text.strip_suffix("ib").or(text.strip_suffix('b')).unwrap_or(text);
-    let Some((number, unit)) = UNITS.iter().find_map(|&(suffix, unit)| Some((text.strip_suffix(suffix)?, unit))) else {
-        return text.parse().ok();
-    };
-    let bytes = number.trim_end().parse::<f64>().ok()? * unit as f64;
-    (0.0..usize::MAX as f64).contains(&bytes).then_some(bytes as usize)
+    parse_size::Config::new().with_binary().parse_size(text).ok()?.try_into().ok()
 }
 
 fn show_size(bytes: usize) -> String {

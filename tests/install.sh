@@ -32,13 +32,8 @@ check_project() {
     readme_block rust 1 >src/main.rs
     readme_block toml 1 | tail -n +2 | SOURCE=$2 awk '/^datafusion-gpu-sort/ { $0 = $1 " = { " ENVIRON["SOURCE"] " }" } 1' >>Cargo.toml
     cargo run --quiet | expect_sorted
-
-    # The README's remedy for an nvcc that cudarc does not know.
-    mkdir .cargo bin
-    readme_block toml 2 >.cargo/config.toml
-    printf '#!/bin/sh\nprintf "\\n\\n\\nCuda compilation tools, release 99.9, V99.9.0\\n"\n' >bin/nvcc
-    chmod +x bin/nvcc
-    PATH=$PWD/bin:$PATH cargo run --quiet | expect_sorted
+    # No build script may ask nvcc for its version, since it could fail on one that it does not know.
+    [[ $(cargo tree --quiet) != *cudarc* ]]
   )
   echo "ok: $1"
 }

@@ -5,11 +5,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cudarc::driver::CudaContext;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::prelude::SessionContext;
-use datafusion_gpu_sort::set_device_memory_cap;
+use datafusion_gpu_sort::{DeviceChoice, GpuInfo, set_device_memory_cap};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use rand::prelude::*;
@@ -107,8 +106,7 @@ pub async fn run(duration: Duration) -> Result<()> {
         clients.push(tokio::spawn(client(seed, session, cases, end)));
     }
 
-    let context = CudaContext::new(0)?;
-    let device_bytes = || context.mem_get_info().map(|(free, total)| total - free);
+    let device_bytes = || GpuInfo::of(DeviceChoice::Auto).map(|gpu| gpu.total_bytes - gpu.free_bytes);
     let mut medians = Vec::new();
     for sixth in 1..=6 {
         let (mut resident, mut device) = (Vec::new(), Vec::new());

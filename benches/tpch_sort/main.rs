@@ -1,7 +1,7 @@
 //! Sorts TPC-H `lineitem` through SQL, with and without the plugin, beside the link floor.
 
 mod cold;
-#[path = "../../src/bin/cli/link.rs"]
+#[path = "../support/link.rs"]
 mod link;
 mod pages;
 mod shapes;
@@ -58,9 +58,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let workloads = if args.queries.is_empty() { Workload::all() } else { named.collect::<Result<_, _>>()? };
 
     warm_up(DeviceChoice::Auto)?;
-    let context = cudarc::driver::CudaContext::new(0)?;
-    let (device, link) = (context.name()?, Link::measure(&context)?);
-    println!("{device}: {:.1} GB/s up, {:.1} GB/s down", link.upload / 1e9, link.download / 1e9);
+    let link = Link::measure()?;
     let lineitem = Table::lineitem(args.scale);
     let lineitem = if shuffle { lineitem.shuffled()? } else { lineitem };
     println!("{} rows in {} partitions; times in ms", lineitem.rows(), lineitem.partitions.len());
@@ -89,7 +87,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let all_verified = results.iter().all(|result| result["verified"] == true);
     if let Some(path) = &bench.args.json {
         let report = json!({
-            "device": device,
+            "device": bench.link.device,
             "scale": bench.args.scale,
             "repeats": bench.args.repeats,
             "resident": bench.args.resident,

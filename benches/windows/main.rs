@@ -1,6 +1,6 @@
 //! Ten window queries over TPC-H `lineitem`, with and without the plugin, beside the link floor.
 
-#[path = "../../src/bin/cli/link.rs"]
+#[path = "../support/link.rs"]
 mod link;
 #[path = "../support/mod.rs"]
 mod support;
@@ -53,9 +53,8 @@ async fn main() -> Result<()> {
         return compare_sizes(&queries, &rows).await;
     }
     warm_up(DeviceChoice::Auto)?;
-    let context = cudarc::driver::CudaContext::new(0)?;
-    let (device, link, lineitem) = (context.name()?, Link::measure(&context)?, Table::lineitem(args.scale));
-    println!("{device}: {:.1} GB/s up, {:.1} GB/s down", link.upload / 1e9, link.download / 1e9);
+    let link = Link::measure()?;
+    let lineitem = Table::lineitem(args.scale);
     println!("{} rows in {} partitions; times in ms", lineitem.rows(), lineitem.partitions.len());
 
     println!("query    floor    stock      gpu     plan   upload   device     rest  verified");
@@ -71,7 +70,7 @@ async fn main() -> Result<()> {
     let any_wrong = results.iter().any(|result| result["verified"] == false);
     if let Some(path) = &args.json {
         let report = json!({
-            "device": device,
+            "device": link.device,
             "scale": args.scale,
             "repeats": args.repeats,
             "upload_gb_s": link.upload / 1e9,

@@ -2,6 +2,8 @@
 
 import html
 import shutil
+import sys
+import threading
 import unicodedata
 
 from . import _native
@@ -77,3 +79,8 @@ def as_html(data: _native.Data) -> str:
     lines = list(zip(*columns))
     head, body = "".join(row("th", line) for line in lines[:2]), "".join(row("td", line) for line in lines[2:])
     return f"<table><thead>{head}</thead><tbody>{body}</tbody></table><p>{_shape(data)}</p>"
+
+
+def may_draw_progress() -> bool:
+    """Only the main thread does, since the lines of several would overwrite each other."""
+    return threading.current_thread() is threading.main_thread() and sys.stderr is not None and sys.stderr.isatty()

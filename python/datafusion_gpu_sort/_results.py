@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from . import _display, _native
-from ._progress import ProgressBar
 
 if TYPE_CHECKING:
     import numpy
@@ -116,8 +115,7 @@ class Stream:
         return self
 
     def __next__(self) -> Result:
-        with ProgressBar(self._shows_progress) as progress:
-            batch = self._stream.next(progress)
+        batch = self._stream.next(self._shows_progress and _display.may_draw_progress())
         if batch is None:
             raise StopIteration
         return Result(batch)

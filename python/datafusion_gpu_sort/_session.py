@@ -7,8 +7,8 @@ from typing import Literal
 
 from . import _arguments, _frames, _native
 from ._arguments import Columns, Flags, Input, OptionValue, PathLike, Paths, format_options, option_text
+from ._display import may_draw_progress
 from ._parameters import Parameters, spell_all
-from ._progress import ProgressBar
 from ._results import Result, Stream
 
 FileFormat = Literal["parquet", "csv", "json", "arrow"]
@@ -80,15 +80,18 @@ class Session:
         if not self._native.deregister(name):
             raise KeyError(f"there is no table {name!r}")
 
+    def _draws_progress(self) -> bool:
+        return self._shows_progress and may_draw_progress()
+
     def sql(self, query: str, params: Parameters = None) -> Result:
         """Runs one statement, and returns all its rows. `params` is a list for `$1`, or a dict for `$name`."""
-        with self._describing_csv_files(query), ProgressBar(self._shows_progress) as progress:
-            return Result(self._native.sql(query, spell_all(params), progress))
+        with self._describing_csv_files(query):
+            return Result(self._native.sql(query, spell_all(params), self._draws_progress()))
 
     def stream(self, query: str, params: Parameters = None) -> Stream:
         """Plans one statement, whose rows are then computed as they are read."""
-        with self._describing_csv_files(query), ProgressBar(self._shows_progress) as progress:
-            return Stream(self._native.stream(query, spell_all(params), progress), self._shows_progress)
+        with self._describing_csv_files(query):
+            return Stream(self._native.stream(query, spell_all(params), self._draws_progress()), self._shows_progress)
 
     def explain(self, query: str, params: Parameters = None, *, analyze: bool = False) -> str:
         """The plan of a query. With `analyze` the query is run, and `gpu_rows` and `cpu_rows` say where."""
@@ -145,10 +148,8 @@ class Session:
         with _naming_the_delimiter(files):
             rows = Result(self._native.read(files)) if files else _frames.read(data)
             keys = _arguments.keys(by, descending, nulls_last, rows.column_names, "by")
-        with ProgressBar(self._shows_progress) as progress:
-            ordered = self._native.sort(
-                rows._rows, keys, _arguments.row_limit(limit, len(rows)), returns_indices, progress
-            )
+        most = _arguments.row_limit(limit, len(rows))
+        ordered = self._native.sort(rows._rows, keys, most, returns_indices, self._draws_progress())
         return Result(ordered, series_name=None if returns_indices else rows._series_name)
 
     def write_parquet(
@@ -176,11 +177,11 @@ class Session:
         )
         of_copy["single_file_output"] = option_text(not url.endswith("/"))
         target: dict[str, object] = {"url": url, "partition_by": partitions, "options": of_copy, "mode": mode}
-        with _naming_the_delimiter(files), ProgressBar(self._shows_progress) as progress:
+        with _naming_the_delimiter(files):
             keys = _arguments.keys(order_by, descending, nulls_last, columns, "order_by")
             for name in partitions:
                 _arguments.index_of(name, columns, "partition_by")
-            return self._native.write_parquet(source, keys, target, progress)
+            return self._native.write_parquet(source, keys, target, self._draws_progress())
 
 
 @contextlib.contextmanager

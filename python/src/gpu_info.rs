@@ -1,8 +1,7 @@
 //! `gpu_info`.
 
-use cudarc::driver::{CudaContext, DriverError};
 use datafusion::common::config::ExtensionOptions;
-use datafusion_gpu_sort::{DeviceChoice, GpuSortOptions, warm_up};
+use datafusion_gpu_sort::{GpuInfo, GpuSortOptions};
 use pyo3::prelude::*;
 
 use crate::error::{Error, OrRaise};
@@ -19,19 +18,7 @@ pub fn gpu_info(py: Python<'_>, device: &str) -> PyResult<Card> {
     }
     let mut options = GpuSortOptions::default();
     options.set("device", device).or_raise()?;
-    py.detach(|| {
-        warm_up(options.device).map_err(|error| Error::new_err(error.message().into_owned()))?;
-        let card = match options.device {
-            DeviceChoice::Auto => describe(0),
-            DeviceChoice::Ordinal(ordinal) => describe(ordinal),
-            other => Ok((format!("{other:?}"), (0, 0), 0, 0)),
-        };
-        card.map_err(|error| Error::new_err(error.to_string()))
-    })
-}
-
-fn describe(ordinal: u16) -> Result<Card, DriverError> {
-    let context = CudaContext::new(ordinal.into())?;
-    let (free, total) = context.mem_get_info()?;
-    Ok((context.name()?, context.compute_capability()?, total, free))
+    let gpu =
+        py.detach(|| GpuInfo::of(options.device)).map_err(|error| Error::new_err(error.message().into_owned()))?;
+    Ok((gpu.name, gpu.compute_capability, gpu.total_bytes, gpu.free_bytes))
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_gpu_sort::{GpuSortExec, GpuWindowExec};
 
-use crate::phase::{gpu_rows, sorts_of};
+use crate::phase::{metric, sorts_of};
 
 #[derive(Clone, Default)]
 pub struct Placement {
@@ -20,7 +20,8 @@ impl Placement {
                 .and_then(GpuSortExec::cpu_reason)
                 .or_else(|| node.downcast_ref().and_then(GpuWindowExec::cpu_reason))
         };
-        Self { gpu_rows: gpu_rows(plan), cpu_reason: sorts_of(plan).into_iter().find_map(reason) }
+        let gpu_rows = sorts_of(plan).into_iter().map(|sort| metric(sort, "gpu_rows")).sum();
+        Self { gpu_rows, cpu_reason: sorts_of(plan).into_iter().find_map(reason) }
     }
 
     pub fn in_words(&self) -> String {

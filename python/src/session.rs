@@ -40,14 +40,15 @@ impl Session {
     /// Runs `work` on the runtime, under the progress bar.
     fn watched<T: Send + 'static, Work>(
         &self,
-        progress: &Bound<'_, PyAny>,
+        py: Python<'_>,
+        shows_progress: bool,
         work: impl FnOnce(Watch) -> Work,
     ) -> PyResult<T>
     where
         Work: Future<Output = Result<T>> + Send + 'static,
     {
         let watch = Watch::new(&self.context()?);
-        wait(progress.py(), Some(&watch), Some(progress), work(watch.clone()))
+        wait(py, Some(&watch), shows_progress, work(watch.clone()))
     }
 
     fn statement(
@@ -61,9 +62,11 @@ impl Session {
 
     /// Returns whether there was a table of that name.
     fn replace(&self, py: Python<'_>, name: String, table: Option<Arc<dyn TableProvider>>) -> PyResult<bool> {
-        let (context, tables) = (self.context()?, Arc::clone(&self.tables));
-        wait(py, None, None, async move {
-            let (name, _alone) = (TableReference::from(name), tables.write().await);
+        let context = self.context()?;
+        let tables = Arc::clone(&self.tables);
+        wait(py, None, false, async move {
+            let name = TableReference::from(name);
+            let _alone = tables.write().await;
             if name.schema() == Some("gpu") {
                 create_gpu_schema(&context)?;
             }
@@ -113,11 +116,12 @@ impl Session {
 
     /// As `SET`, with no text to parse.
     fn set(&self, py: Python<'_>, variable: String, value: String) -> PyResult<()> {
-        let (context, statement) = (self.context()?, Statement::SetVariable(SetVariable { variable, value }));
+        let context = self.context()?;
+        let statement = Statement::SetVariable(SetVariable { variable, value });
         wait(
             py,
             None,
-            None,
+            false,
             async move { context.execute_logical_plan(LogicalPlan::Statement(statement)).await.map(drop) },
         )
     }
@@ -130,11 +134,11 @@ impl Session {
         options: HashMap<String, String>,
         needs_ending: bool,
     ) -> PyResult<Files> {
-        wait(py, None, None, Files::open(self.context()?, paths, format, options, needs_ending))
+        wait(py, None, false, Files::open(self.context()?, paths, format, options, needs_ending))
     }
 
     fn read(&self, py: Python<'_>, files: &Files) -> PyResult<Data> {
-        wait(py, None, None, Files::read(Arc::clone(&files.0), self.context()?))
+        wait(py, None, false, Files::read(Arc::clone(&files.0), self.context()?))
     }
 
     /// It replaces a table of that name.
@@ -156,12 +160,13 @@ impl Session {
 
     fn sql(
         &self,
+        py: Python<'_>,
         query: String,
         parameters: HashMap<String, Parameter>,
-        progress: &Bound<'_, PyAny>,
+        shows_progress: bool,
     ) -> PyResult<Data> {
-        let statement = self.statement(progress.py(), query, parameters)?;
-        self.watched(progress, async move |watch| {
+        let statement = self.statement(py, query, parameters)?;
+        self.watched(py, shows_progress, async move |watch| {
             let (schema, batches) = watch.collect(statement.await?).await?;
             Ok(Data { placement: watch.placement(), ..Data::table(schema, batches) })
         })
@@ -169,41 +174,46 @@ impl Session {
 
     fn stream(
         &self,
+        py: Python<'_>,
         query: String,
         parameters: HashMap<String, Parameter>,
-        progress: &Bound<'_, PyAny>,
+        shows_progress: bool,
     ) -> PyResult<Stream> {
-        let statement = self.statement(progress.py(), query, parameters)?;
-        self.watched(progress, async move |watch| Ok(Stream::new(watch.stream(statement.await?).await?, watch)))
+        let statement = self.statement(py, query, parameters)?;
+        self.watched(py, shows_progress, async move |watch| {
+            Ok(Stream::new(watch.stream(statement.await?).await?, watch))
+        })
     }
 
     /// A paragraph for each CSV file that the query reads.
     fn describe_csv_files(&self, py: Python<'_>, query: String) -> PyResult<Vec<String>> {
         let remedy = |_: &str| r#"For another delimiter, call register_file with options={"delimiter": ";"}."#.into();
         let context = self.context()?;
-        wait(py, None, None, async move { Ok(describe_csv_files(&context, &query, remedy).await) })
+        wait(py, None, false, async move { Ok(describe_csv_files(&context, &query, remedy).await) })
     }
 
     fn sort(
         &self,
+        py: Python<'_>,
         data: &Data,
         keys: Vec<Key>,
         limit: Option<usize>,
         returns_indices: bool,
-        progress: &Bound<'_, PyAny>,
+        shows_progress: bool,
     ) -> PyResult<Data> {
-        let (sort, context) =
-            (progress.py().detach(|| Sort::new(data, &keys, limit, returns_indices))?, self.context()?);
-        self.watched(progress, |watch| sort.run(context, watch))
+        let sort = py.detach(|| Sort::new(data, &keys, limit, returns_indices))?;
+        let context = self.context()?;
+        self.watched(py, shows_progress, |watch| sort.run(context, watch))
     }
 
     /// `source` is [`Data`] or [`Files`].
     fn write_parquet(
         &self,
+        py: Python<'_>,
         source: &Bound<'_, PyAny>,
         keys: Vec<Key>,
         target: Target,
-        progress: &Bound<'_, PyAny>,
+        shows_progress: bool,
     ) -> PyResult<u64> {
         let context = self.context()?;
         let ordered = match source.cast::<Data>() {
@@ -213,6 +223,6 @@ impl Session {
                 Ordered { columns: rows.schema().fields().len(), rows, keys }
             }
         };
-        self.watched(progress, |watch| ordered.write(target, watch))
+        self.watched(py, shows_progress, |watch| ordered.write(target, watch))
     }
 }

@@ -3,8 +3,8 @@
 //! | Input | Way | Why ties keep their order |
 //! |---|---|---|
 //! | Small | `compute::Sorter`, with no plan | It is stable on either processor. |
-//! | Large | A plan with one partition, on the GPU or not at all | The device keeps the ties of a partition. |
-//! | Large, under a limit or after that has failed | A plan that may run anywhere | The row's number is the last key. |
+//! | Large, and for the GPU by the plugin's cost model | A plan with one partition | The device keeps the ties of a partition. |
+//! | Large, and for the CPU or under a limit | A plan with a partition for each core | The row's number is the last key. |
 
 use std::sync::Arc;
 
@@ -16,8 +16,8 @@ use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SessionState;
 use datafusion::prelude::{DataFrame, SessionContext, ident};
+use datafusion_gpu_sort::GpuSortOptions;
 use datafusion_gpu_sort::compute::Sorter;
-use datafusion_gpu_sort::{GpuSortOptions, warm_up};
 use pyo3::prelude::*;
 
 use crate::arrow_data::{Data, batch_of};
@@ -35,6 +35,8 @@ const BATCH_ROWS: usize = 1 << 16;
 
 /// A column's index, whether it descends, and whether its nulls come last.
 pub type Key = (usize, bool, bool);
+
+type Table = (SchemaRef, Vec<RecordBatch>);
 
 /// What a column of the table that is sorted is made of.
 #[derive(Clone, Copy, PartialEq)]
@@ -87,7 +89,9 @@ impl Sort {
 
     fn add_key(&mut self, source: Source, options: SortOptions) {
         let column = self.sources.iter().position(|known| *known == source).unwrap_or(self.sources.len());
-        self.sources.extend((column == self.sources.len()).then_some(source));
+        if column == self.sources.len() {
+            self.sources.push(source);
+        }
         self.keys.push((column, options));
     }
 
@@ -95,8 +99,8 @@ impl Sort {
         let options = session.state_ref().read().config_options().extensions.get::<GpuSortOptions>().cloned();
         let mut options = options.unwrap_or_default();
         options.enabled &= owns_the_plugin();
-        let (rows, is_forced) = (self.data.rows(), options.enabled && options.min_rows == Some(0));
-        if rows == 0 || self.limit == Some(0) {
+        let is_forced = options.enabled && options.min_rows == Some(0);
+        if self.data.rows() == 0 || self.limit == Some(0) {
             // An empty batch carries the categories.
             let empty = self.table()?.1.first().map(|batch| batch.slice(0, 0));
             return self.finish(Vec::from_iter(empty), Placement::default());
@@ -105,17 +109,23 @@ impl Sort {
             return blocking(move || self.run_at_once(options)).await?;
         }
 
-        if options.enabled && self.limit.is_none() && rows >= options.min_rows.unwrap_or(0) {
-            match self.run_on_gpu(session.state(), options.clone(), &watch).await {
-                Ok(Some(batches)) => return self.finish(batches, watch.placement()),
-                Err(error) if !options.fallback => return Err(error),
-                Ok(None) | Err(_) => {}
+        let state = session.state();
+        let partitions = state.config().target_partitions();
+        if self.limit.is_none() {
+            let table = self.table()?;
+            if self.chooses_gpu(options.clone(), table.1.clone(), partitions).await? {
+                let mut forced = state.clone();
+                options.min_rows = Some(0);
+                forced.config_mut().options_mut().extensions.insert(options);
+                let (_, batches) = watch.collect(self.query(forced, table, 1)?).await?;
+                // After a fault on the GPU the stock sort has taken over, which does not keep ties in order.
+                if watch.placement().gpu_rows == self.data.rows() {
+                    return self.finish(batches, watch.placement());
+                }
             }
         }
         self.add_key(Source::RowNumber, SortOptions::default());
-        let state = session.state();
-        let partitions = state.config().target_partitions();
-        let (_, batches) = watch.collect(self.query(state, partitions)?).await?;
+        let (_, batches) = watch.collect(self.query(state, self.table()?, partitions)?).await?;
         self.finish(batches, watch.placement())
     }
 
@@ -136,8 +146,8 @@ impl Sort {
             values: Arc::clone(whole.column(column)),
             options: Some(options),
         };
-        let (keys, returned): (Vec<_>, Vec<_>) =
-            (self.keys.iter().map(key).collect(), (0..self.categories.len()).collect());
+        let keys: Vec<_> = self.keys.iter().map(key).collect();
+        let returned: Vec<_> = (0..self.categories.len()).collect();
         let sorter = Sorter::new(options);
         let sorted = sorter.sort_batch(&whole.project(&returned)?, &keys, self.limit)?;
         let cpu_reason = sorter.cpu_reason();
@@ -147,23 +157,14 @@ impl Sort {
         )
     }
 
-    /// `None` if the rows are not all for the GPU.
-    async fn run_on_gpu(
-        &self,
-        mut state: SessionState,
-        mut options: GpuSortOptions,
-        watch: &Watch,
-    ) -> Result<Option<Vec<RecordBatch>>> {
-        let device = options.device;
-        blocking(move || warm_up(device)).await??;
-        (options.min_rows, options.fallback) = (Some(0), false);
-        state.config_mut().options_mut().extensions.insert(options);
-        let (_, batches) = watch.collect(self.query(state, 1)?).await?;
-        Ok((watch.placement().gpu_rows == self.data.rows()).then_some(batches))
+    /// It runs on a blocking thread, since it may start the GPU.
+    async fn chooses_gpu(&self, options: GpuSortOptions, batches: Vec<RecordBatch>, partitions: usize) -> Result<bool> {
+        let keys: Vec<_> = self.keys.iter().map(|&(column, _)| column).collect();
+        Ok(blocking(move || Sorter::new(options).chooses_gpu(&batches, &keys, partitions)).await??)
     }
 
     /// Its columns are named by their numbers, so that the user's names may be anything.
-    fn table(&self) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+    fn table(&self) -> Result<Table> {
         let data_type = |source: &Source| match (
             source,
             source.column().map(|column| self.data.schema.field(column).data_type()),
@@ -176,7 +177,8 @@ impl Sort {
             .iter()
             .enumerate()
             .map(|(index, source)| Field::new(index.to_string(), data_type(source), true));
-        let (schema, mut first_row) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), 0);
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let mut first_row = 0;
         let batches = self.data.batches.iter().map(|batch| {
             let rows = first_row..first_row + batch.num_rows() as u64;
             first_row = rows.end;
@@ -192,10 +194,9 @@ impl Sort {
         Ok((schema, batches))
     }
 
-    fn query(&self, mut state: SessionState, partitions: usize) -> Result<DataFrame> {
+    fn query(&self, mut state: SessionState, (schema, batches): Table, partitions: usize) -> Result<DataFrame> {
         *state.config_mut() = state.config().clone().with_target_partitions(partitions).with_batch_size(BATCH_ROWS);
         let session = SessionContext::new_with_state(state);
-        let (schema, batches) = self.table()?;
         let name = |column: usize| ident(column.to_string());
         let keys =
             self.keys.iter().map(|&(column, options)| name(column).sort(!options.descending, options.nulls_first));

@@ -36,12 +36,12 @@ impl Stream {
         Self { schema: batches.schema(), state: NotInherited::new((Mutex::new(State::Ready(batches)), watch)) }
     }
 
-    fn next_batch(&self, py: Python<'_>, progress: Option<&Bound<'_, PyAny>>) -> PyResult<Option<RecordBatch>> {
+    fn next_batch(&self, py: Python<'_>, shows_progress: bool) -> PyResult<Option<RecordBatch>> {
         let (state, watch) = self.state.get("stream")?;
         let before = std::mem::replace(&mut *state.lock(), State::Taken);
         let (next, rest) = match before {
             State::Ready(mut batches) => {
-                wait(py, Some(watch), progress, async { Ok((batches.try_next().await?, State::Ready(batches))) })?
+                wait(py, Some(watch), shows_progress, async { Ok((batches.try_next().await?, State::Ready(batches))) })?
             }
             State::Taken => {
                 return Err(Error::new_err("the stream has failed or was closed, or another thread is reading it"));
@@ -55,8 +55,9 @@ impl Stream {
 
 #[pymethods]
 impl Stream {
-    fn next(&self, py: Python<'_>, progress: &Bound<'_, PyAny>) -> PyResult<Option<Data>> {
-        let (batch, placement) = (self.next_batch(py, Some(progress))?, self.state.get("stream")?.1.placement());
+    fn next(&self, py: Python<'_>, shows_progress: bool) -> PyResult<Option<Data>> {
+        let batch = self.next_batch(py, shows_progress)?;
+        let placement = self.state.get("stream")?.1.placement();
         Ok(batch.map(|batch| Data { placement, ..Data::table(Arc::clone(&self.schema), vec![batch]) }))
     }
 
@@ -67,11 +68,13 @@ impl Stream {
     }
 
     fn export_stream<'py>(this: Bound<'py, Self>) -> PyResult<Bound<'py, PyCapsule>> {
-        let (py, field, this) = (this.py(), struct_field(&this.get().schema), this.unbind());
+        let py = this.py();
+        let field = struct_field(&this.get().schema);
+        let this = this.unbind();
         let arrays = iter::from_fn(move || {
             // The consumer calls from any thread, with or without the GIL. Its message must have no zero byte.
             let next = Python::attach(|py| {
-                this.get().next_batch(py, None).map_err(|error| error.to_string().replace('\0', ""))
+                this.get().next_batch(py, false).map_err(|error| error.to_string().replace('\0', ""))
             });
             let next = next.map_err(|message| ArrowError::ExternalError(message.into())).transpose()?;
             Some(next.map(|batch| Arc::new(StructArray::from(batch)) as ArrayRef))

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use crate::error::{Error, OrRaise};
 use crate::leftovers::Leftovers;
-use crate::phase::Progress;
+use crate::phase::ProgressLine;
 use crate::placement::Placement;
 use crate::process::runtime;
 
@@ -72,13 +72,11 @@ impl Watch {
     }
 }
 
-/// An exception from a signal's handler or from `progress` cancels the work. It is raised when the work has cleaned up.
-///
-/// `progress` is called with the phase and the share that is done, each if it is known.
+/// An exception from a signal's handler cancels the work. It is raised when the work has cleaned up.
 pub fn wait<T: Send + 'static>(
     py: Python<'_>,
     watch: Option<&Watch>,
-    progress: Option<&Bound<'_, PyAny>>,
+    shows_progress: bool,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> PyResult<T> {
     let runtime = runtime(py)?;
@@ -87,17 +85,15 @@ pub fn wait<T: Send + 'static>(
         let _context = runtime.enter();
         SpawnedTask::spawn(work)
     };
-    let look = || -> PyResult<()> {
-        py.check_signals()?;
-        let Some((draw, watch)) = progress.zip(watch) else { return Ok(()) };
-        let seen = watch.plan.lock().as_ref().and_then(Progress::of);
-        draw.call1((seen.as_ref().map(|seen| seen.phase), seen.and_then(|seen| seen.share()))).map(drop)
-    };
+    let mut line = ProgressLine::start();
     loop {
         if let Ok(joined) = py.detach(|| runtime.block_on(async { timeout(BETWEEN_LOOKS, &mut task).await })) {
             return joined.map_err(|panic| Error::new_err(format!("Internal error: {panic}")))?.or_raise();
         }
-        if let Err(exception) = look() {
+        if let Some(watch) = watch.filter(|_| shows_progress) {
+            line.draw(watch.plan.lock().as_ref());
+        }
+        if let Err(exception) = py.check_signals() {
             py.detach(move || {
                 drop(task);
                 watch.into_iter().for_each(Watch::clean_up);

@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 
 # Naming the example gives the dependencies the features that they have under `cargo test`, so none is built again.
-cargo build -p 'datafusion-gpu-sort*' --features emulator,proto,cli,ballista --lib --example order_by
+cargo build -p 'datafusion-gpu-sort*' --features emulator,proto,cli,ballista,cudarc --lib --example order_by
 cp "${CARGO_TARGET_DIR:-target}/debug/lib_native.so" python/datafusion_gpu_sort/_native.abi3.so
 
 # An S3 server on loopback. With these keys in the environment, no client asks a cloud for any.

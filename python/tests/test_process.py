@@ -93,7 +93,7 @@ def test_a_terminal_gets_a_progress_bar_that_is_erased_and_a_pipe_none():
     screen, terminal = pty.openpty()
     run(script, stderr=terminal)
     drawn = os.read(screen, 1 << 16)
-    assert b"[....." in drawn and b" s  " in drawn and drawn.endswith(b"\r\x1b[K")
+    assert b"[....." in drawn and b" rows in, " in drawn and drawn.endswith(b"\r\x1b[2K")
     assert b"\r" not in run(script, stderr=subprocess.PIPE).stderr
 
 

@@ -1,7 +1,7 @@
 //! Sorts Arrow arrays and batches without SQL, in functions shaped like those of `arrow::compute`.
 //!
 //! Unlike those, they are stable: rows that tie keep their order, on the GPU and on the CPU alike.
-//! They block, and use the GPU where the cost model expects it to be faster.
+//! They block, and choose between the GPU and the CPU as SQL does.
 //!
 //! ```
 //! use datafusion::arrow::array::StringArray;
@@ -21,11 +21,11 @@ use datafusion::arrow::compute::{SortColumn, SortOptions, concat_batches, take_r
 use datafusion::arrow::error::ArrowError;
 use parking_lot::Mutex;
 
-use crate::device::Workspace;
-use crate::exec::{CostModel, CpuReason, SortWorkload, Verdict};
+use crate::device::{GpuClient, Workspace};
+use crate::exec::{CostModel, CpuReason, ExecError, SortWorkload};
 use crate::options::GpuSortOptions;
 use crate::table::{
-    Columns, OutputOptions, Part, RoundTrip, SizeEstimator, SortKey, TableError, TableResult, is_sortable,
+    Columns, InputSize, OutputOptions, Part, RoundTrip, SizeEstimator, SortKey, TableError, TableResult, is_sortable,
 };
 
 /// The indices that put `array` in order, or the first `limit` of them.
@@ -89,45 +89,74 @@ impl Sorter {
         }
         let (columns, sort_keys) = with_keys(batch, keys);
         let size = SizeEstimator::new(&batch.schema(), &sort_keys).measure(&columns, rows);
-        let workload = &SortWorkload::of_arrays(batch.num_columns(), keys.len(), limit);
-        let cost = CostModel { options: &self.options, workload, side_by_side: 1 };
-        let reason = match () {
-            _ if !self.options.enabled => "gpu_sort.enabled is false".into(),
-            _ if !sort_keys.iter().all(|key| is_sortable(&key.data_type)) => "the GPU cannot sort by such a key".into(),
-            _ if rows == 0 || cost.verdict(size, rows) != Verdict::Gpu => cost.reason_for_cpu(size, rows),
-            _ => match self.sort_on_device(batch, columns, &sort_keys, limit) {
-                Ok(sorted) => {
-                    *self.cpu_reason.lock() = None;
-                    return Ok(sorted);
-                }
-                Err(error) if self.options.fallback => {
-                    log::debug!("a sort runs on the CPU: {error}");
-                    error.to_string().into()
-                }
-                Err(error) => return Err(ArrowError::ExternalError(Box::new(error))),
-            },
-        };
-        *self.cpu_reason.lock() = Some(reason);
-        take_record_batch(batch, &on_cpu::order(keys, rows, limit)?)
+        let workload = SortWorkload::of_arrays(batch.num_columns(), keys.len(), limit, None);
+        let client = self.choose(&workload, &sort_keys, size);
+        let on_device = client.and_then(|client| Ok(sort_on_device(&client, batch, columns, &sort_keys, limit)?));
+        match self.unless_left_to_cpu(on_device)? {
+            Some(sorted) => Ok(sorted),
+            None => take_record_batch(batch, &on_cpu::order(keys, rows, limit)?),
+        }
     }
 
-    fn sort_on_device(
-        &self,
-        batch: &RecordBatch,
-        columns: Columns,
-        keys: &[SortKey],
-        limit: Option<usize>,
-    ) -> TableResult<RecordBatch> {
-        let (client, schema) = (self.options.open_client()?, &batch.schema());
-        let with_keys = RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column)))?;
-        let round_trip = RoundTrip { schema, output: OutputOptions::new(batch.num_rows()), map: None };
-        let sorted =
-            round_trip.sort(&Workspace::brief(&client), &Part::of([with_keys].into_iter().collect()), keys, limit);
-        if let Err(TableError::Device(error)) = &sorted {
-            client.gpu().report(error);
-        }
-        Ok(concat_batches(schema, &sorted?.batches)?)
+    /// Whether SQL would choose the GPU to sort `batches` by the columns `keys`, if the CPU would use `partitions` threads.
+    /// If so, the GPU is started. If not, [`Self::cpu_reason`] says why.
+    ///
+    /// # Errors
+    /// If the GPU is chosen and cannot be used, and the options allow no fallback.
+    ///
+    /// # Panics
+    /// If a key is not a column of the batches.
+    pub fn chooses_gpu(&self, batches: &[RecordBatch], keys: &[usize], partitions: usize) -> Result<bool, ArrowError> {
+        let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(false) };
+        let key = |&column: &usize| SortKey::new(column, schema.field(column).data_type().clone(), Default::default());
+        let keys: Vec<_> = keys.iter().map(key).collect();
+        let mut estimator = SizeEstimator::new(&schema, &keys);
+        let mut size = InputSize::default();
+        batches.iter().for_each(|batch| size += estimator.measure(batch.columns(), batch.num_rows()));
+        let workload = SortWorkload::of_arrays(schema.fields().len(), keys.len(), None, Some(partitions));
+        let client = self.choose(&workload, &keys, size);
+        Ok(self.unless_left_to_cpu(client)?.is_some())
     }
+
+    fn choose(&self, workload: &SortWorkload, keys: &[SortKey], size: InputSize) -> Result<Arc<GpuClient>, ExecError> {
+        if !self.options.enabled {
+            return Err(ExecError::Declined("gpu_sort.enabled is false".into()));
+        }
+        if !keys.iter().all(|key| is_sortable(&key.data_type)) {
+            return Err(ExecError::Declined("the GPU cannot sort by such a key".into()));
+        }
+        let cost = CostModel { options: &self.options, workload, concurrent_partitions: 1 };
+        cost.choose(size).map_err(ExecError::Declined)?;
+        Ok(self.options.open_client()?)
+    }
+
+    /// Records where the sort runs. `None` means the CPU, and an error that the options allow no fallback.
+    fn unless_left_to_cpu<T>(&self, on_device: Result<T, ExecError>) -> Result<Option<T>, ArrowError> {
+        let (done, reason) = match on_device.map_err(|cause| cause.into_cpu_reason(&self.options)) {
+            Ok(done) => (Some(done), None),
+            Err(Ok(reason)) => (None, Some(reason)),
+            Err(Err(fatal)) => return Err(fatal.into_query_error("Sorter").into()),
+        };
+        *self.cpu_reason.lock() = reason;
+        Ok(done)
+    }
+}
+
+fn sort_on_device(
+    client: &Arc<GpuClient>,
+    batch: &RecordBatch,
+    columns: Columns,
+    keys: &[SortKey],
+    limit: Option<usize>,
+) -> TableResult<RecordBatch> {
+    let schema = &batch.schema();
+    let with_keys = RecordBatch::try_from_iter(columns.into_iter().map(|column| ("", column)))?;
+    let round_trip = RoundTrip { schema, output: OutputOptions::new(batch.num_rows()), map: None };
+    let sorted = round_trip.sort(&Workspace::brief(client), &Part::of([with_keys].into_iter().collect()), keys, limit);
+    if let Err(TableError::Device(error)) = &sorted {
+        client.gpu().report(error);
+    }
+    Ok(concat_batches(schema, &sorted?.batches)?)
 }
 
 /// A key that is a column of the batch is uploaded only once.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed};
 use parking_lot::Mutex;
 
 use super::address::DevicePtr;
-use super::driver::{Driver, Launch, RawStream};
+use super::driver::{Driver, GpuInfo, Launch, RawStream};
 use super::error::DeviceResult;
 use super::gpu::{DeviceChoice, Gpu};
 
@@ -57,8 +57,8 @@ impl Gpu {
 }
 
 impl Driver for Faulty {
-    fn free_memory(&self) -> DeviceResult<usize> {
-        self.call("free_memory")?.free_memory()
+    fn describe(&self) -> DeviceResult<GpuInfo> {
+        self.call("describe")?.describe()
     }
 
     fn checks_bounds(&self) -> bool {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::cache::Cache;
 use super::caps::Cap;
-use super::driver::{self, Cuda, Driver, RawStream};
+use super::driver::{Cuda, Driver, GpuInfo, RawStream};
 use super::error::{DeviceError, DeviceResult};
 use super::pool::{Policy, Pool};
 use super::regions::{DeviceRegions, PageableRegions, PinnedRegions};
@@ -89,7 +89,8 @@ impl Gpu {
     /// Fails if `choice` needs a driver that is missing or too old. It loads the driver, but starts no GPU.
     pub fn check_driver(choice: DeviceChoice) -> DeviceResult<()> {
         match choice {
-            DeviceChoice::Auto | DeviceChoice::Ordinal(_) => driver::check_installed(),
+            _ if matches!(Self::opened(choice), Some(Ok(_))) => Ok(()),
+            DeviceChoice::Auto | DeviceChoice::Ordinal(_) => Cuda::check_installed(),
             #[cfg(feature = "emulator")]
             DeviceChoice::Emulator => Ok(()),
         }
@@ -121,12 +122,12 @@ impl Gpu {
 
     fn create(choice: DeviceChoice) -> DeviceResult<Self> {
         let driver: Box<dyn Driver> = match choice {
-            DeviceChoice::Auto => Box::new(Cuda::open(0)?),
-            DeviceChoice::Ordinal(ordinal) => Box::new(Cuda::open(ordinal)?),
+            DeviceChoice::Auto => Box::new(open_cuda(0)?),
+            DeviceChoice::Ordinal(ordinal) => Box::new(open_cuda(ordinal)?),
             #[cfg(feature = "emulator")]
-            DeviceChoice::Emulator => Box::new(driver::Emulator::default()),
+            DeviceChoice::Emulator => Box::new(super::driver::Emulator::default()),
         };
-        let default_cap = driver.free_memory()? / 5 * 4;
+        let default_cap = driver.describe()?.free_bytes / 5 * 4;
         let gpu = Self::new(Box::leak(driver), default_cap);
         let pools = [&gpu.device_pool, &gpu.pinned_pool, &gpu.pageable_pool].map(Arc::clone);
         let sweeper = thread::Builder::new().name("gpu-sort-sweeper".into()).spawn(move || {
@@ -155,6 +156,10 @@ impl Gpu {
         }
     }
 
+    pub fn describe(&self) -> DeviceResult<GpuInfo> {
+        self.driver.describe()
+    }
+
     /// The free memory, as a share for each client if there were one more. Those that have just begun have not taken theirs yet.
     pub(super) fn room_for_another(&self) -> usize {
         let budget = self.device_pool.budget();
@@ -164,7 +169,7 @@ impl Gpu {
     /// Every GPU that CUDA lists. If that fails, the first, whose opening will say why.
     #[cfg(feature = "ballista")]
     pub fn all_visible() -> Vec<DeviceChoice> {
-        (0..Cuda::count().unwrap_or(0).max(1) as u16).map(DeviceChoice::Ordinal).collect()
+        (0..Cuda::count().unwrap_or(0).max(1)).map(DeviceChoice::Ordinal).collect()
     }
 
     /// Runs `work` with this GPU's context current, and then restores the thread's own.
@@ -179,7 +184,7 @@ impl Gpu {
     /// missing, with one warning for all sorts.
     pub fn report(&self, error: &DeviceError) {
         let DeviceError::Fault(cause) = error else { return };
-        if self.poison.get().is_none() && self.driver.free_memory().is_ok() {
+        if self.poison.get().is_none() && self.describe().is_ok() {
             return log::warn!("a sort leaves the GPU: {error}");
         }
         let lost = DeviceError::Unavailable(format!("its CUDA context is poisoned, since {cause}"));
@@ -194,6 +199,19 @@ impl Gpu {
     pub(super) fn install(self, choice: DeviceChoice) -> &'static Self {
         Self::usable(Slot::of(choice).outcome.get_or_init(|| Ok(self))).unwrap()
     }
+}
+
+/// Fails with [`DeviceError::Busy`] if a later attempt may succeed, and [`DeviceError::Unavailable`] if not.
+fn open_cuda(ordinal: u16) -> DeviceResult<Cuda> {
+    let opened = Cuda::count().and_then(|count| match ordinal < count {
+        true => Cuda::open(ordinal),
+        false => Err(DeviceError::Unavailable(format!("there is no device {ordinal} among the {count} visible"))),
+    });
+    opened.map_err(|error| match error {
+        DeviceError::Fault(cause) => DeviceError::Unavailable(cause),
+        DeviceError::OutOfMemory(_) => DeviceError::Busy("its memory is full".into()),
+        other => other,
+    })
 }
 
 fn warn_of_loss(error: &DeviceError) {

@@ -28,6 +28,7 @@ pub use budget::LEASES_PER_CLIENT;
 pub use cache::Cached;
 pub use caps::{set_device_memory_cap, set_pinned_memory_cap};
 pub use client::{GpuClient, MemoryLimits};
+pub use driver::GpuInfo;
 pub use error::{DeviceError, DeviceResult};
 pub use gpu::{DeviceChoice, Gpu};
 pub use host_buffer::HostBuffer;

@@ -114,10 +114,15 @@ impl Stream {
     /// Copies a small table to the device, and waits.
     pub fn write<T: Pod>(&self, values: &[T]) -> DeviceResult<DeviceBuffer> {
         let buffer = self.allocate::<T>(values.len())?;
-        // SAFETY: the stream is synchronized while `values` is still borrowed, also after an error.
-        let queued = unsafe { self.start_upload(bytemuck::cast_slice(values), buffer.ptr()) };
-        self.synchronize().and(queued)?;
+        self.upload(bytemuck::cast_slice(values), buffer.ptr())?;
         Ok(buffer)
+    }
+
+    /// Waits for the queued work and for the copy.
+    pub fn upload(&self, from: &[u8], to: DevicePtr) -> DeviceResult<()> {
+        // SAFETY: the stream is synchronized while `from` is still borrowed, also after an error.
+        let queued = unsafe { self.start_upload(from, to) };
+        self.synchronize().and(queued)
     }
 
     /// # Safety
@@ -182,6 +187,8 @@ impl Drop for Stream {
         // Nobody is left to hear of an error, and the work is over either way.
         let _ = self.wait();
         self.workspace.stream_closed();
-        self.workspace.gpu.idle_streams.lock().extend(self.pooled.then_some(self.raw));
+        if self.pooled {
+            self.workspace.gpu.idle_streams.lock().push(self.raw);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Sorts buffers that are already on the GPU.
 //!
-//! Each function takes cudarc's stream and slices or, with the feature `cust`, cust's. They must
+//! Each function takes cudarc's stream and slices with the feature `cudarc`, and cust's with the feature `cust`. They must
 //! belong to a device's primary context, which is the one that both crates open by default.
 //!
 //! The work runs on the caller's stream, after what is queued there, and is done when the function
@@ -8,6 +8,7 @@
 //! as the input, comes from the pool that [`set_device_memory_cap`](crate::set_device_memory_cap) caps.
 //!
 //! ```no_run
+//! # #[cfg(feature = "cudarc")] {
 //! use datafusion_gpu_sort::on_device::{Algorithm, cudarc::driver::CudaContext, sort_pairs};
 //!
 //! let stream = CudaContext::new(0)?.default_stream();
@@ -15,6 +16,7 @@
 //! let mut indices = stream.clone_htod(&[0u32, 1, 2, 3])?;
 //! sort_pairs(&*stream, &mut keys, &mut indices, Algorithm::Auto)?;
 //! assert_eq!(stream.clone_dtoh(&indices)?, [1, 3, 0, 2]);
+//! # }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
@@ -23,8 +25,13 @@ mod calls;
 mod error;
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
+#[cfg(feature = "cudarc")]
+mod with_cudarc;
+#[cfg(feature = "cust")]
+mod with_cust;
 
 /// The version of cudarc whose types these functions take.
+#[cfg(feature = "cudarc")]
 pub use cudarc;
 /// The version of cust whose types these functions take.
 #[cfg(feature = "cust")]

@@ -37,7 +37,8 @@ fn check_key_type<K: Key + Pod>(compare: fn(&K, &K) -> std::cmp::Ordering) {
     // These two end in the caller's buffers and in scratch memory.
     for algorithm in [Algorithm::Radix, Algorithm::Sample] {
         order.sort();
-        let (on_device, values) = (call.put(&keys), call.put(&order));
+        let on_device = call.put(&keys);
+        let values = call.put(&order);
         call.sort_pairs(K::ENCODING, on_device.1, values.1, algorithm).unwrap();
         order.sort_by(|&a, &b| compare(&keys[a as usize], &keys[b as usize]));
         assert_eq!(call.get::<u32>(&values), order);
@@ -59,7 +60,8 @@ fn every_key_type_sorts_in_place_and_keeps_its_bits() {
 #[test]
 fn bad_arguments_are_errors_and_change_nothing() {
     let call = Call(stream());
-    let (keys, values) = (call.put(&[3, -2, 1, 0]), call.put(&[0u32, 1, 2, 3]));
+    let keys = call.put(&[3, -2, 1, 0]);
+    let values = call.put(&[0u32, 1, 2, 3]);
     assert_invalid(
         call.sort_pairs(i32::ENCODING, keys.1, call.put(&[0u32]).1, Algorithm::Auto),
         "4 keys, but 1 values",
@@ -80,7 +82,8 @@ fn bad_arguments_are_errors_and_change_nothing() {
 fn runs_that_are_not_sorted_do_not_fault() {
     let call = Call(stream());
     let keys: Vec<u32> = StdRng::seed_from_u64(0).random_iter().take(5000).collect();
-    let (on_device, values) = (call.put(&keys), call.put(&keys));
+    let on_device = call.put(&keys);
+    let values = call.put(&keys);
     assert_eq!(call.merge(u32::ENCODING, on_device.1, values.1, &[0, 100, 3000, 5000]), Ok(()));
 }
 
@@ -91,7 +94,9 @@ fn records_of_any_size_are_gathered_and_indices_checked() {
         let records: Vec<[u8; BYTES]> =
             (0..300).map(|record| std::array::from_fn(|byte| (record * 7 + byte) as u8)).collect();
         let indices: Vec<u32> = (0..500).map(|index| index * 77 % 300).collect();
-        let (from, by, out) = (call.put(&records), call.put(&indices), call.put(&[[0; BYTES]; 500]));
+        let from = call.put(&records);
+        let by = call.put(&indices);
+        let out = call.put(&[[0; BYTES]; 500]);
         call.gather(from.1, by.1, out.1).unwrap();
         assert!(call.get::<[u8; BYTES]>(&out).into_iter().eq(indices.iter().map(|&index| records[index as usize])));
         assert_invalid(call.gather(Records { count: 299, ..from.1 }, by.1, out.1), "not below the 299 records");
@@ -105,7 +110,8 @@ fn records_of_any_size_are_gathered_and_indices_checked() {
 /// Calls each public function with buffers that `$put` makes and `$get` reads.
 macro_rules! check_public_functions {
     ($stream:expr, $put:ident, $get:ident) => {
-        let (mut keys, mut values) = ($put!(&[5i64, -1, 5, 9, 0, 5]), $put!(&[0u32, 1, 2, 3, 4, 5]));
+        let mut keys = $put!(&[5i64, -1, 5, 9, 0, 5]);
+        let mut values = $put!(&[0u32, 1, 2, 3, 4, 5]);
         sort_segments($stream, &mut keys, &mut values, &$put!(&[0u32, 3, 6])).unwrap();
         assert_eq!($get!(values), [1, 0, 2, 4, 5, 3]);
         merge($stream, &mut keys, &mut values, &[0, 3, 6]).unwrap();
@@ -118,6 +124,7 @@ macro_rules! check_public_functions {
     };
 }
 
+#[cfg(feature = "cudarc")]
 #[test]
 #[ignore = "needs a GPU"]
 fn cudarc_slices_on_a_gpu() {
@@ -132,13 +139,15 @@ fn cudarc_slices_on_a_gpu() {
     // SAFETY: this is the driver's signature, and cudarc takes over the context. Its own way to make
     // one exists only for some versions of CUDA.
     let other = unsafe {
-        let (driver, mut context) = (libloading::Library::new("libcuda.so.1").unwrap(), std::ptr::null_mut());
+        let driver = libloading::Library::new("libcuda.so.1").unwrap();
+        let mut context = std::ptr::null_mut();
         let create =
             driver.get::<unsafe extern "C" fn(*mut sys::CUcontext, u32, i32) -> i32>("cuCtxCreate_v2").unwrap();
         assert_eq!(create(&mut context, 0, ordinal.into()), 0);
         CudaContext::from_raw_context(ordinal.into(), ordinal.into(), context).unwrap().default_stream()
     };
-    let (mut foreign, mut own) = (other.clone_htod(&[1u32]).unwrap(), put!(&[1u32]));
+    let mut foreign = other.clone_htod(&[1u32]).unwrap();
+    let mut own = put!(&[1u32]);
     assert_invalid(sort_pairs(&*stream, &mut foreign, &mut own, Algorithm::Auto), "another context");
     assert_invalid(sort_pairs(&*other, &mut foreign, &mut own, Algorithm::Auto), "primary context");
 
@@ -174,11 +183,12 @@ fn cust_buffers_on_a_gpu() {
 #[test]
 fn scratch_memory_counts_against_the_cap() {
     let (_, gpu, _) = Faulty::over(crate::algorithm::testing::gpu(), 100_000, false);
-    let (owner, call) =
-        (Call(stream()), Call(Stream::new(&Workspace::brief(&GpuClient::new(gpu, Default::default()))).unwrap()));
+    let owner = Call(stream());
+    let call = Call(Stream::new(&Workspace::brief(&GpuClient::new(gpu, Default::default()))).unwrap());
     let sort = |count: u32| {
         let numbers: Vec<u32> = (0..count).rev().collect();
-        let (keys, values) = (owner.put(&numbers), owner.put(&numbers));
+        let keys = owner.put(&numbers);
+        let values = owner.put(&numbers);
         call.sort_pairs(u32::ENCODING, keys.1, values.1, Algorithm::Radix)
     };
     assert_eq!(sort(1000), Ok(()));

@@ -3,13 +3,13 @@
 #[cfg(feature = "proto")]
 mod codec;
 mod demands;
-mod eligibility;
 mod restore;
 mod rule;
 mod scans;
 mod session;
 mod sinks;
 mod sorts;
+mod translate;
 mod windows;
 mod writer_options;
 
@@ -18,7 +18,7 @@ pub use self::codec::GpuSortCodec;
 pub use self::rule::GpuSortRule;
 #[cfg(feature = "ballista")]
 pub use self::rule::replace_one_for_one;
-pub use self::session::{GpuSortSessionExt, warm_up};
+pub use self::session::GpuSortSessionExt;
 #[cfg(feature = "ballista")]
 pub use self::sinks::reason_to_keep_sink;
 #[cfg(feature = "ballista")]

@@ -1,6 +1,5 @@
 //! The optimizer rule.
 
-use std::iter::successors;
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -12,14 +11,16 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use super::sinks::replace_sinks;
 use super::sorts::{Reach, replace_sorts};
+use super::translate::Chain;
 use super::windows::WindowPlanner;
-use crate::exec::{Chain, CorrectedWindowExec, GpuSortExec, GpuWindowExec, Nested};
+use crate::exec::CorrectedWindowExec;
 use crate::options::GpuSortOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Puts a [`GpuWindowExec`] in place of each window that the GPU can compute, and a [`GpuSortExec`] in place of
-/// each other sort that it can run. A sink that writes sorted Parquet becomes a [`GpuParquetSinkExec`](crate::GpuParquetSinkExec).
+/// Puts a [`GpuWindowExec`](crate::GpuWindowExec) in place of each window that the GPU can compute, and a
+/// [`GpuSortExec`](crate::GpuSortExec) in place of each other sort that it can run. A sink that writes their
+/// result or any sorted rows as Parquet becomes a [`GpuParquetSinkExec`](crate::GpuParquetSinkExec).
 ///
 /// The merge of an `ORDER BY`, the sorts of its partitions and any projection between them become
 /// one node, with the projection above them if that drops columns. So do windows with the sorts and repartitions
@@ -70,26 +71,13 @@ pub fn replace_one_for_one(plan: Plan, config: &ConfigOptions, job: crate::exec:
     )
 }
 
-/// For the stock nodes of a [`GpuWindowExec`] whose input is too large for one pass. The sorts can spill,
-/// and each window then takes its sorted input in parts.
-pub(super) fn plan_in_parts(plan: Plan, config: &ConfigOptions) -> Result<(Plan, Vec<Nested>)> {
-    let options = GpuSortOptions { enabled: true, windows: true, ..GpuSortOptions::of(config) };
-    let plan = replace_sorts(replace_windows(plan, &options, true)?, &options, Reach::WholeOrderBy)?;
-    let nodes = successors(Some(&plan), |node| node.children().pop());
-    let nested = nodes.filter_map(|node| {
-        node.downcast_ref().map(GpuSortExec::as_nested).or(node.downcast_ref().map(GpuWindowExec::as_nested))
-    });
-    let nested = nested.collect();
-    Ok((plan, nested))
-}
-
 fn replace_windows(plan: Plan, options: &GpuSortOptions, one_for_one: bool) -> Result<Plan> {
     if !(options.enabled && plan.exists(|node| Ok(Chain::is_worth_a_chain(node.as_ref())))?) {
         return Ok(plan);
     }
     let plan = plan.transform_up(|node| Ok(Transformed::yes(CorrectedWindowExec::around(node))))?.data;
     match options.windows {
-        true => WindowPlanner { options, one_for_one, in_parts: plan_in_parts }.replace_windows(plan),
+        true => WindowPlanner { options, one_for_one }.replace_windows(plan),
         false => Ok(plan),
     }
 }

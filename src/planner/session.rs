@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWindows;
 
@@ -11,7 +10,6 @@ use super::restore::RestoreStockNodes;
 use super::rule::GpuSortRule;
 use super::scans::SnapshotLargeTables;
 use crate::corrections::{MergeSignedZeros, MoveFiltersToArguments, SafeWindowLimits, WidenRangeKeys};
-use crate::device::{DeviceChoice, fleet};
 use crate::exec::with_gpu_schema;
 use crate::options::GpuSortOptions;
 
@@ -21,7 +19,7 @@ pub trait GpuSortSessionExt: sealed::Sealed {
     /// `CREATE TABLE gpu.t` makes a [`GpuTable`](crate::GpuTable), and the schema `gpu` if need be.
     ///
     /// Call it after `with_config`, which replaces the whole configuration. It does not touch the
-    /// GPU: the first sort that is worth it does, or [`warm_up`].
+    /// GPU: the first sort that is worth it does, or [`warm_up`](crate::warm_up).
     #[must_use]
     fn with_gpu_sort(self) -> Self;
 }
@@ -52,14 +50,4 @@ impl GpuSortSessionExt for SessionStateBuilder {
             .with_analyzer_rule(Arc::new(SnapshotLargeTables))
             .with_physical_optimizer_rule(Arc::new(GpuSortRule::new()))
     }
-}
-
-/// Opens the device now, so that no query pays for it, and medium sorts use it from the first on.
-///
-/// It blocks for some tenths of a second the first time, and returns at once after that.
-///
-/// # Errors
-/// Says why there is no usable GPU. Queries still run, on the CPU.
-pub fn warm_up(device: DeviceChoice) -> Result<()> {
-    fleet::open(device).map(drop).map_err(|error| DataFusionError::Execution(error.to_string()))
 }

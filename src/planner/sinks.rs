@@ -13,13 +13,13 @@ use parquet::schema::types::SchemaDescriptor;
 
 use super::writer_options::check_writer_options;
 use crate::exec::{
-    Format, GpuParquetSinkExec, GpuSortExec, JobId, StagedSinkExec, can_name_folders, is_encrypted, is_float,
+    Format, GpuParquetSinkExec, JobId, StagedSinkExec, can_name_folders, is_encrypted, is_float, is_from_operator,
 };
 use crate::options::GpuSortOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// It runs after the sorts have been replaced. `job` is set on a cluster.
+/// It runs after the sorts and the windows have been replaced. `job` is set on a cluster.
 pub fn replace_sinks(plan: Plan, options: &GpuSortOptions, job: Option<JobId>) -> Result<Plan> {
     if !options.enabled {
         return Ok(plan);
@@ -30,8 +30,8 @@ pub fn replace_sinks(plan: Plan, options: &GpuSortOptions, job: Option<JobId>) -
         }
         if let Some((stock, sink)) = GpuParquetSinkExec::parts_of(node.as_ref()) {
             check_writer_options(sink)?;
-            let is_sorted = stock.sort_order().is_some() || stock.input().is::<GpuSortExec>();
-            if is_sorted && reason_to_keep_sink(&node, options).is_none() {
+            let is_ours = stock.sort_order().is_some() || is_from_operator(stock.input());
+            if is_ours && reason_to_keep_sink(&node, options).is_none() {
                 return Ok(Transformed::yes(Arc::new(GpuParquetSinkExec::new(node, job)?) as Plan));
             }
             node = corrected_sink(stock, sink)?.unwrap_or(Arc::clone(&node));
@@ -78,7 +78,8 @@ fn switch_off_float_statistics(options: &mut TableParquetOptions, leaves: &Schem
 pub fn reason_to_keep_sink(node: &Plan, options: &GpuSortOptions) -> Option<String> {
     let (node, sink) = GpuParquetSinkExec::parts_of(node.as_ref())?;
     let global = &sink.parquet_options().global;
-    let (schema, partitions) = (sink.config().output_schema(), &sink.config().table_partition_cols);
+    let schema = sink.config().output_schema();
+    let partitions = &sink.config().table_partition_cols;
     let can_name = |name: &str| schema.field_with_name(name).is_ok_and(|field| can_name_folders(field.data_type()));
     let reason = match () {
         _ if !options.parquet_writer => "gpu_sort.parquet_writer is false",

@@ -10,11 +10,12 @@ use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::eligibility::reason_to_keep_sort;
 use super::sinks::reason_to_keep_sink;
 use super::windows::reason_to_keep_window;
-use crate::exec::{GpuSortExec, StockSort, window_functions};
+use crate::device::fleet;
+use crate::exec::{GpuSortExec, StockSort, is_resident, window_functions};
 use crate::options::GpuSortOptions;
+use crate::table::is_sortable;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -73,13 +74,29 @@ fn replacement_of(
         false => Some("gpu_sort.enabled is false".into()),
     };
     let Some(reason) = reason else {
-        return Ok(Some(Arc::new(GpuSortExec::new(stock, reason_to_keep_sort, parent_on_cpu.clone()))));
+        return Ok(Some(Arc::new(GpuSortExec::new(stock, parent_on_cpu.clone()))));
     };
     // The walk goes on down to the `SortExec`, so each sort is reported once.
     if stock.is_sort_alone() {
         log::debug!("the sort by [{}] stays on the CPU: {reason}", stock.sort.expr());
     }
     Ok(None)
+}
+
+/// `None` if the GPU can run the sort.
+fn reason_to_keep_sort(stock: &StockSort, options: &GpuSortOptions) -> Result<Option<String>> {
+    for key in stock.keys() {
+        let data_type = key.expr.data_type(&stock.input().schema())?;
+        if !is_sortable(&data_type) {
+            return Ok(Some(format!("the device cannot order keys of type {data_type}")));
+        }
+    }
+    if let Some(reason) = stock.reason_to_run_itself(options)? {
+        return Ok(Some(reason.into()));
+    }
+    let may_be_resident = || is_resident(stock.input()) && !matches!(fleet::opened(options.device), Some(Err(_)));
+    let is_for_top_k = stock.suits_top_k() && !options.is_forced() && !may_be_resident();
+    Ok(is_for_top_k.then(|| StockSort::TOP_K_IS_FASTER.into()))
 }
 
 /// An `OFFSET` stands between a sort and the projection that drops its keys. If `node` is such a projection,

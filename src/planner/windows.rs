@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::demands::Demands;
-use crate::exec::{Chain, GpuWindowExec, Refusal, Replanner};
+use super::translate::Chain;
+use crate::exec::{GpuSortExec, GpuWindowExec, Refusal, StockNodes, StockSort, is_tiny, window_functions};
 use crate::options::GpuSortOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -18,7 +21,6 @@ pub struct WindowPlanner<'a> {
     pub options: &'a GpuSortOptions,
     /// Whether each window becomes one node over its sorted input, and all other nodes stay.
     pub one_for_one: bool,
-    pub in_parts: Replanner,
 }
 
 impl WindowPlanner<'_> {
@@ -35,8 +37,9 @@ impl WindowPlanner<'_> {
     fn rewrite(&self, mut demands: Demands, mut node: Plan) -> Result<Plan> {
         let mut run = Vec::new();
         while Chain::can_hold(node.as_ref()) {
-            let (of_child, child) = (demands.of_child(&node, 0), Arc::clone(node.children()[0]));
-            run.push((std::mem::replace(&mut node, child), std::mem::replace(&mut demands, of_child)));
+            run.push((Arc::clone(&node), demands));
+            demands = demands.of_child(&node, 0);
+            node = Arc::clone(node.children()[0]);
         }
         run.reverse();
         let children = node.children().into_iter().enumerate();
@@ -45,13 +48,14 @@ impl WindowPlanner<'_> {
         let mut below = replace_children_if_necessary(node, children)?;
 
         // The longest chain that starts at the lowest node wins, so that stacked windows share one upload.
-        let (mut rest, mut is_above_sort) = (&run[..], false);
+        let mut rest = &run[..];
+        let mut is_above_sort = false;
         while let Some((lowest, _)) = rest.first() {
             let chain = self.longest_chain(&below, rest, is_above_sort)?;
             let taken = chain.as_ref().map_or(1, |chain| chain.nodes.len());
             is_above_sort |= rest[..taken].iter().any(|(node, _)| node.is::<SortExec>() && node.fetch().is_none());
             below = match chain {
-                Some(chain) => Arc::new(GpuWindowExec::new(chain, rest[taken - 1].1.order, self.in_parts)),
+                Some(chain) => node_for(chain, rest[taken - 1].1.order, self.options),
                 None => replace_children_if_necessary(Arc::clone(lowest), vec![below])?,
             };
             rest = &rest[taken..];
@@ -65,7 +69,8 @@ impl WindowPlanner<'_> {
         if input.boundedness().is_unbounded() || !nodes.iter().any(|(node, _)| Chain::is_worth_a_chain(node.as_ref())) {
             return Ok(None);
         }
-        let (mut chain, mut longest) = (Chain::over(input), None);
+        let mut chain = Chain::over(input);
+        let mut longest = None;
         for (node, demands) in nodes {
             let below = Arc::clone(chain.nodes.last().unwrap_or(input));
             let Ok(longer) = chain.then(&replace_children_if_necessary(Arc::clone(node), vec![below])?) else { break };
@@ -81,6 +86,32 @@ impl WindowPlanner<'_> {
             false => !self.one_for_one,
         }))
     }
+}
+
+/// `chain` can end. Unless the node `keeps_order`, its rows come in any order.
+pub fn node_for(chain: Chain, keeps_order: bool, options: &GpuSortOptions) -> Plan {
+    let is_aggregate = chain.nodes.iter().any(|node| node.is::<AggregateExec>());
+    let may_need_parts = !(chain.has_sorted_input() || is_aggregate || is_tiny(&chain.input, options));
+    let in_parts = may_need_parts.then(|| nodes_in_parts(&chain.nodes, options)).flatten();
+    Arc::new(GpuWindowExec::new(chain.into_plan(keeps_order, in_parts)))
+}
+
+/// The nodes of a chain, with one of ours for each sort and each window.
+fn nodes_in_parts(stock: &[Plan], options: &GpuSortOptions) -> Option<StockNodes> {
+    let mut nodes: Vec<Plan> = Vec::new();
+    for node in stock {
+        let is_sort = node.is::<SortExec>() || node.is::<SortPreservingMergeExec>();
+        let sort = is_sort.then(|| StockSort::recognize(node)).flatten();
+        let window = window_functions(node.as_ref()).and_then(|_| Chain::over(node.children()[0]).then(node).ok());
+        if let Some(sort) = sort {
+            // A merge takes in the sort below it.
+            nodes.truncate((nodes.len() + 1).checked_sub(sort.nodes.as_slice().len())?);
+            nodes.push(Arc::new(GpuSortExec::new(sort, None)));
+        } else {
+            nodes.push(window.map_or(Arc::clone(node), |window| node_for(window, true, options)));
+        }
+    }
+    StockNodes::new(nodes)
 }
 
 /// Why a window that the planner has passed over is still DataFusion's.

@@ -1,4 +1,4 @@
-//! Makes one table of columns and rows of others.
+//! Makes tables and orders from the columns and rows of others, without the host.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::column::{DeviceColumn, Storage, bitmap_bytes};
 use super::device_table::DeviceTable;
 use super::error::{TableResult, invalid};
+use super::key::SortKey;
 use super::layout::Layout;
+use super::order::RowOrder;
 use crate::algorithm::{BitIndex, GatherColumn, gather};
 use crate::device::{DeviceBuffer, DeviceResult, Stream};
 
@@ -54,34 +56,83 @@ impl DeviceTable {
     ///
     /// Device columns are copied, but for the bytes of their strings. No host column may have `sources`.
     pub fn filter(self: Arc<Self>, stream: &Stream, mask: usize) -> TableResult<Option<Arc<Self>>> {
-        stream.keep_alive(&self);
-        let mask = Some(self.flat_column(mask)?).filter(|mask| mask.storage == Storage::Bits);
-        let mask = mask.ok_or_else(|| invalid("a mask must be Boolean"))?;
-        // SAFETY: a column's bitmap has whole words, with zeros after the last bit.
-        let kept = unsafe {
-            BitIndex::new(stream, self.rows, false, |words| {
-                stream.copy(mask.values.ptr(), words, bitmap_bytes(self.rows))
-            })
-        }?;
+        let kept = self.true_rows(stream, mask)?;
         let rows = kept.set_bits;
         if rows == 0 || rows == self.rows {
             return Ok((rows > 0).then_some(self));
         }
 
-        let mut filtered = Self { rows, ..Self::clone(&self) };
-        for leaf in filtered.leaves.values_mut() {
-            // SAFETY: the positions are rows of this table, which the stream keeps alive.
-            *leaf = Arc::new(unsafe { take(stream, leaf, &kept.positions, rows) }?);
-        }
+        // SAFETY: the positions are rows of this table, which the stream keeps alive.
+        let mut filtered = unsafe { self.take_leaves(stream, &kept.positions, rows) }?;
         let sources = Arc::new(DeviceColumn::row_indices(kept.positions));
         for (&column, on_host) in &mut filtered.host_columns {
             let leaf = filtered.layout.add_row_indices(column);
             filtered.leaves.insert(leaf, Arc::clone(&sources));
             on_host.sources = Some(leaf);
         }
-        // Other streams may now read the table.
-        stream.synchronize()?;
         Ok(Some(Arc::new(filtered)))
+    }
+
+    /// It makes `stream` keep this table alive.
+    fn true_rows(self: &Arc<Self>, stream: &Stream, mask: usize) -> TableResult<BitIndex> {
+        stream.keep_alive(self);
+        let mask = self.flat_column(mask)?;
+        if mask.storage != Storage::Bits {
+            return Err(invalid("a mask must be Boolean"));
+        }
+        let copy_bits = |words| stream.copy(mask.values.ptr(), words, bitmap_bytes(self.rows));
+        // SAFETY: a column's bitmap has whole words, with zeros after the last bit.
+        Ok(unsafe { BitIndex::new(stream, self.rows, false, copy_bits) }?)
+    }
+
+    /// It waits for the copies, so that other streams may read the result.
+    ///
+    /// # Safety
+    /// `indices` has `rows` u32 indices into this table, and the stream keeps both alive.
+    unsafe fn take_leaves(&self, stream: &Stream, indices: &DeviceBuffer, rows: usize) -> TableResult<Self> {
+        let mut taken = Self { rows, ..self.clone() };
+        for leaf in taken.leaves.values_mut() {
+            // SAFETY: by the caller's contract.
+            *leaf = Arc::new(unsafe { take(stream, leaf, indices, rows) }?);
+        }
+        stream.synchronize()?;
+        Ok(taken)
+    }
+}
+
+impl RowOrder {
+    /// A table of this order's rows, in this order. Each of `columns` is one that is
+    /// [on the device](DeviceTable::is_on_device), and its index in the result.
+    pub fn to_table(self: &Arc<Self>, stream: &Stream, columns: &[(usize, usize)]) -> TableResult<Arc<DeviceTable>> {
+        stream.keep_alive(self);
+        let table = Arc::new(DeviceTable { host_columns: BTreeMap::new(), ..DeviceTable::clone(self.table()) });
+        let parts = columns.iter().map(|&(from, to)| Borrowed { table: Arc::clone(&table), from, to });
+        let borrowed = DeviceTable::of_columns(parts.collect())?;
+        if self.is_unsorted() {
+            return Ok(Arc::new(borrowed));
+        }
+        // SAFETY: the indices are rows of the table, and the stream keeps both alive.
+        Ok(Arc::new(unsafe { borrowed.take_leaves(stream, self.indices(), self.rows()) }?))
+    }
+
+    /// The same rows, sorted by `keys`. Rows that tie stay in this order.
+    pub fn then_sorted_by(self: &Arc<Self>, stream: &Stream, keys: &[SortKey]) -> TableResult<Self> {
+        let columns: Vec<_> = keys.iter().map(|key| (key.column, key.column)).collect();
+        let slots = Self::new(stream, &self.to_table(stream, &columns)?, keys, None, &[])?;
+        // SAFETY: the sorted table has a row for each slot, and `to_table` has made the stream keep this order alive.
+        Ok(unsafe { self.at_slots(stream, slots.indices(), slots.rows()) }?)
+    }
+
+    /// The slots that are true in the first column of `mask`, which has a row for each slot and no nulls.
+    pub fn filter(self: &Arc<Self>, stream: &Stream, mask: &Arc<DeviceTable>) -> TableResult<Self> {
+        if mask.rows != self.rows() {
+            return Err(invalid("a mask needs a row for each slot"));
+        }
+        stream.keep_alive(self);
+        // SAFETY: by the two statements above.
+        let kept = unsafe { self.only(stream, &mask.true_rows(stream, 0)?) }?;
+        stream.synchronize()?;
+        Ok(kept)
     }
 }
 

@@ -10,7 +10,7 @@ use arrow::compute::SortOptions;
 use super::column::DeviceColumn;
 use super::error::{TableResult, invalid};
 use super::key::SortKey;
-use super::layout::Layout;
+use super::layout::{Layout, is_device_payload};
 use super::size::ArraySize;
 use crate::device::DeviceBuffer;
 
@@ -65,6 +65,24 @@ impl DeviceTable {
                 .any(|shape| shape.leaves().iter().any(|leaf| self.dictionaries.contains_key(leaf)))
     }
 
+    /// Whether the device has all of a column's values. The host may have them too.
+    pub fn is_on_device(&self, column: usize) -> bool {
+        let shape = self.layout.shapes.get(&column);
+        shape.is_some_and(|shape| shape.leaves().iter().all(|leaf| self.leaves.contains_key(leaf)))
+    }
+
+    /// Whether a column is on the host only to spare the link, and not because of its type or its long values.
+    pub fn is_on_host_by_choice(&self, column: usize) -> bool {
+        let suits_device =
+            |it: &HostColumn| is_device_payload(it.arrays[0].data_type()) && !it.size.is_better_on_host();
+        self.host_columns.get(&column).is_some_and(suits_device)
+    }
+
+    /// Whether the host has a column as it came in, with a row for each of the table's.
+    pub fn has_input_arrays(&self, column: usize) -> bool {
+        self.host_columns.get(&column).is_some_and(|on_host| on_host.sources.is_none())
+    }
+
     /// False unless the column is flat, on the device, and has no null.
     pub fn is_known_to_be_valid(&self, column: usize) -> bool {
         self.flat_column(column).is_ok_and(|values| values.validity.is_none() && !values.data_type.is_null())
@@ -98,17 +116,22 @@ impl DeviceTable {
     }
 
     /// Adds a column of the type and the dictionaries of `model`. `make` turns each of its leaves into a new one.
+    /// It also gets the leaf's dictionary, if that holds ranks.
     pub(super) fn with_column_like(
         &self,
         column: usize,
         model: usize,
-        make: impl Fn(&DeviceColumn) -> TableResult<Arc<DeviceColumn>>,
+        make: impl Fn(&DeviceColumn, Option<&DeviceDictionary>) -> TableResult<Arc<DeviceColumn>>,
     ) -> TableResult<Self> {
-        let (mut table, models) = (self.clone(), self.present(model, self.layout.leaves_of_values(model))?);
+        let mut table = self.clone();
+        let models = self.present(model, self.layout.leaves_of_values(model))?;
         let leaves = self.layout.type_of(model).map(|data_type| table.layout.add_column(column, data_type));
         for (leaf, (model, values)) in leaves.into_iter().flatten().zip(models) {
-            table.leaves.insert(leaf, make(values)?);
-            table.dictionaries.extend(self.dictionaries.get(&model).map(|dictionary| (leaf, Arc::clone(dictionary))));
+            let dictionary = self.dictionaries.get(&model);
+            table.leaves.insert(leaf, make(values, dictionary.map(Arc::as_ref))?);
+            if let Some(dictionary) = dictionary {
+                table.dictionaries.insert(leaf, Arc::clone(dictionary));
+            }
         }
         Ok(table)
     }
@@ -122,8 +145,10 @@ impl DeviceTable {
         sources: DeviceColumn,
         default: ArrayRef,
     ) -> Self {
-        let (mut table, model) = (self.clone(), &self.host_columns[&model]);
-        let (leaf, arrays) = (table.layout.add_row_indices(column), model.arrays.iter().cloned().chain([default]));
+        let mut table = self.clone();
+        let model = &self.host_columns[&model];
+        let leaf = table.layout.add_row_indices(column);
+        let arrays = model.arrays.iter().cloned().chain([default]);
         table.leaves.insert(leaf, Arc::new(sources));
         table
             .host_columns
@@ -152,6 +177,13 @@ pub struct DeviceDictionary {
     /// By rank, the id of a value that has it, as a u32.
     pub examples: DeviceBuffer,
     pub distinct: usize,
+}
+
+impl DeviceDictionary {
+    /// The rank that every null row has. Sorts and the Parquet encoder look at the rank alone.
+    pub fn rank_of_null(&self) -> u32 {
+        if self.ranked_by.nulls_first { 0 } else { self.distinct as u32 - 1 }
+    }
 }
 
 /// The value arrays of one column, end to end. A value's *id* is its index there.

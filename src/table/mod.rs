@@ -31,7 +31,7 @@ pub use self::column::{is_flat_or_dictionary, is_scalar};
 pub use self::compose::Borrowed;
 pub use self::device_table::DeviceTable;
 pub use self::error::{TableError, TableResult};
-pub use self::gather::{CHUNK_BYTES, Chunk, Gather, OutputOptions};
+pub use self::gather::{CHUNK_BYTES, Gather, OutputOptions};
 pub use self::gather::{HostRows, ViewBuffers, compact_views, is_overflow};
 pub use self::key::{SortKey, contains_type, is_sortable};
 pub use self::layout::{Columns, with_placeholders};

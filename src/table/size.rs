@@ -56,6 +56,11 @@ impl InputSize {
         columns.iter().map(|column| ArraySize::of(column).bytes()).sum()
     }
 
+    /// The size of another number of such rows.
+    pub fn with_rows(self, rows: usize) -> Self {
+        Self { rows, ..self.scaled(rows as f64 / self.rows.max(1) as f64) }
+    }
+
     /// The size of a `share` of the same rows.
     pub fn scaled(self, share: f64) -> Self {
         let scale = |amount: usize| (amount as f64 * share) as usize;
@@ -172,7 +177,8 @@ impl ArraySize {
     /// Counts only those data buffers of views that `is_new` accepts.
     pub fn add(&mut self, array: &dyn Array, is_new: &mut dyn FnMut(&Buffer) -> bool) {
         use DataType::*;
-        let (rows, copied_before) = (array.len(), self.copied);
+        let rows = array.len();
+        let copied_before = self.copied;
         match array.data_type() {
             Null => {}
             Boolean => self.copied += rows.div_ceil(8),
@@ -239,7 +245,8 @@ impl AddAssign for ArraySize {
 
 /// The items that the lists with these offsets use.
 fn items<O: OffsetSizeTrait>(offsets: &[O], all_items: &dyn Array) -> ArrayRef {
-    let (first, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+    let first = offsets[0].as_usize();
+    let end = offsets[offsets.len() - 1].as_usize();
     all_items.slice(first, end - first)
 }
 

@@ -160,7 +160,7 @@ async fn an_executor_without_a_gpu_sorts_on_its_cpu() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn killing_an_executor_gives_the_right_rows_or_an_error() {
+async fn killing_an_executor_gives_the_right_rows_or_says_that_it_is_gone() {
     let mut bench = Bench::start(true).await;
     let mut doomed = bench.cluster.processes.pop().unwrap();
     let shuffle_files = |folder: &Path| folder.read_dir().map_or(0, Iterator::count);
@@ -177,8 +177,10 @@ async fn killing_an_executor_gives_the_right_rows_or_an_error() {
     };
     let (result, killed) = futures::join!(bench.query(sql), timeout(HANG, kill));
     killed.unwrap();
-    if let Ok(rows) = result {
-        assert!(rows == run(&bench.stock, sql).await.text());
+    match result {
+        Ok(rows) => assert!(rows == run(&bench.stock, sql).await.text()),
+        // The scheduler runs lost stages again. But if the kill came late, the client cannot fetch the last one's files.
+        Err(error) => assert!(error.to_string().contains("Error connecting to Ballista"), "{error}"),
     }
     // The scheduler notices the loss, and the other executor carries on.
     for _ in 0..20 {

@@ -129,6 +129,7 @@ fn the_calling_thread_keeps_its_context() {
     assert_eq!(ask_mock("mock_context_depth"), 0);
 }
 
+#[cfg(feature = "cudarc")]
 #[tokio::test]
 #[ignore = "needs a GPU"]
 async fn a_kernel_that_traps_poisons_the_context_for_one_warning() {

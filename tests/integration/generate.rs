@@ -213,3 +213,12 @@ impl Generator {
         make_array(keys.data_type(data_type).child_data(vec![values]).build().unwrap())
     }
 }
+
+/// Arrow cannot join the batches of some types for DataFusion's sort and windows, which then fail.
+pub fn within_stocks_limits(data_type: DataType) -> DataType {
+    match data_type {
+        DataType::Dictionary(_, values) => DataType::Dictionary(DataType::Int32.into(), values),
+        DataType::RunEndEncoded(_, values) => values.data_type().clone(),
+        other => other,
+    }
+}

@@ -1,11 +1,13 @@
 //! Sessions and query runs.
 
+use std::borrow::Borrow;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::compute::{SortColumn, concat, lexsort_to_indices, take_arrays};
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::catalog::MemTable;
@@ -15,6 +17,8 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_gpu_sort::{GpuSortExec, GpuSortOptions, GpuSortSessionExt, GpuWindowExec, warm_up};
+
+use crate::generate::decode;
 
 pub const PARTITIONS: usize = 4;
 
@@ -45,6 +49,11 @@ pub fn warm_config() -> SessionConfig {
     let config = forced_config().set_str("gpu_sort.min_rows", "auto");
     warm_up(config.options().extensions.get::<GpuSortOptions>().unwrap().device).unwrap();
     config
+}
+
+/// What a user has who has set nothing, once the device is warm.
+pub fn default_config() -> SessionConfig {
+    warm_config().set_str("gpu_sort.fallback", "true")
 }
 
 pub fn stock_session() -> SessionContext {
@@ -176,24 +185,51 @@ impl Outcome {
         self.batches.iter().flat_map(of_batch).collect()
     }
 
+    /// Each column as one array, without dictionaries or runs.
+    pub fn columns(&self) -> Vec<ArrayRef> {
+        let empty = [RecordBatch::new_empty(self.plan.schema())];
+        let batches = if self.batches.is_empty() { &empty } else { &self.batches[..] };
+        (0..self.plan.schema().fields().len()).map(|column| whole_column(batches, column)).collect()
+    }
+
     #[track_caller]
     pub fn assert_same_rows_in_any_order(&self, expected: &Outcome) {
         assert_eq!(self.plan.schema(), expected.plan.schema());
-        let [actual, expected] = [self, expected].map(|outcome| {
-            let mut lines: Vec<_> = outcome.text().lines().map(String::from).collect();
-            lines.sort();
-            lines
-        });
-        let difference = actual.iter().zip(&expected).find(|(a, b)| a != b);
-        assert_eq!((difference, actual.len()), (None, expected.len()), "from\n{}", self.plan_text());
+        assert_same_columns(&in_order(&self.columns()), &in_order(&expected.columns()), &self.plan_text());
     }
 
     #[track_caller]
     pub fn assert_same_rows(&self, expected: &Outcome) {
-        let (actual, expected) = (self.text(), expected.text());
-        let difference = actual.lines().zip(expected.lines()).enumerate().find(|(_, (a, b))| a != b);
-        assert_eq!(difference, None, "line, actual and expected, from\n{}", self.plan_text());
-        assert_eq!(actual.len(), expected.len(), "one result is longer, from\n{}", self.plan_text());
+        let fields = |outcome: &Outcome| -> Vec<_> {
+            outcome.plan.schema().fields().iter().map(|it| (it.name().clone(), it.data_type().clone())).collect()
+        };
+        assert_eq!(fields(self), fields(expected));
+        assert_same_columns(&self.columns(), &expected.columns(), &self.plan_text());
+    }
+}
+
+pub fn whole_column(batches: &[impl Borrow<RecordBatch>], column: usize) -> ArrayRef {
+    let arrays: Vec<ArrayRef> = batches.iter().map(|batch| decode(batch.borrow().column(column))).collect();
+    concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>()).unwrap()
+}
+
+/// The rows, sorted by all their columns.
+pub fn in_order(columns: &[ArrayRef]) -> Vec<ArrayRef> {
+    let keys: Vec<_> = columns.iter().map(|values| SortColumn { values: Arc::clone(values), options: None }).collect();
+    take_arrays(columns, &lexsort_to_indices(&keys, None).unwrap(), None).unwrap()
+}
+
+/// Types, nulls and the bits of all other values must be equal.
+#[track_caller]
+pub fn assert_same_columns(actual: &[ArrayRef], expected: &[ArrayRef], context: &str) {
+    assert_eq!(actual.len(), expected.len(), "columns, from\n{context}");
+    for (column, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        assert_eq!((actual.data_type(), actual.len()), (expected.data_type(), expected.len()), "from\n{context}");
+        if actual.to_data() != expected.to_data() {
+            let row = (0..actual.len()).find(|&row| actual.slice(row, 1).to_data() != expected.slice(row, 1).to_data());
+            let [actual, expected] = [actual, expected].map(|array| array.slice(row.unwrap(), 1));
+            panic!("row {row:?} of column {column} is {actual:?}, not {expected:?}, from\n{context}");
+        }
     }
 }
 

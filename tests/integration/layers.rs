@@ -14,7 +14,7 @@ const LAYERS: [&[&str]; 8] = [
     &["corrections"],
     &["exec"],
     &["planner"],
-    &["compute", "on_device", "ballista"],
+    &["compute", "gpu_info", "on_device", "ballista"],
 ];
 
 type Module = Vec<String>;

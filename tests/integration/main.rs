@@ -5,6 +5,7 @@
 mod awkward;
 mod caps;
 mod cases;
+mod chains;
 #[cfg(feature = "ballista")]
 mod cluster;
 mod compute;
@@ -25,7 +26,6 @@ mod property;
 mod proto;
 mod pruning;
 mod reference;
-mod release_4bf6121;
 mod reoptimizing;
 mod resident;
 #[cfg(feature = "cli")]

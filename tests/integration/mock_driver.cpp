@@ -1,6 +1,7 @@
 // A stand-in for libcuda.so.1 that opens a device and loads kernels, but runs none. The environment describes it.
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <vector>
 
 static int setting(const char* name, int usual) {
@@ -25,6 +26,7 @@ int cuGetErrorName(int, const char**) { return 1; }
 int cuInit(unsigned) { return 0; }
 int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
+int cuDeviceGetName(char* name, int, int) { return std::strcpy(name, "Mock"), 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   const int capability = setting("MOCK_CAPABILITY", 90);
   return *value = attribute == 75 ? capability / 10 : attribute == 76 ? capability % 10 : capability == 87, 0;

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use rand::prelude::*;
 
 use crate::generate::{Generator, flat_types, nested_types, union_type};
-use crate::harness::{forced_config, runtime_with_pool};
+use crate::harness::{default_config, forced_config, runtime_with_pool};
 use crate::reference::{ASC, Sort};
 
 fn random_flat(random: &mut StdRng) -> DataType {
@@ -20,7 +20,7 @@ fn random_nested(random: &mut StdRng) -> DataType {
     nested_types(|| random_flat(random)).into_iter().choose(random).unwrap()
 }
 
-fn random_type(random: &mut StdRng) -> DataType {
+pub fn random_type(random: &mut StdRng) -> DataType {
     match random.random_range(0..10) {
         0..6 => random_flat(random),
         6..9 => random_nested(random),
@@ -110,6 +110,23 @@ async fn random_tables_sort_alike_out_of_core_and_through_the_disk() {
         spilled += usize::from(outcome.metric("spill_count") > 0);
     }
     assert!(in_parts > seeds as usize / 2 && spilled > 0, "{in_parts} in parts, {spilled} spilled");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_tables_sort_alike_wherever_the_default_options_put_them() {
+    let mut on_device = 0;
+    let seeds = crate::harness::seed_count(16);
+    for seed in 0..seeds {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let types: Vec<_> = (0..random.random_range(1..4)).map(|_| random_flat(random)).collect();
+        println!("seed {seed}: {types:?}");
+        let mut sort = random_sort(random, &types, types.len(), [300, 6000][seed as usize % 2]);
+        sort.keys.push((types.len(), ASC));
+        sort.config = default_config();
+        sort.is_resident = random.random_bool(0.3);
+        on_device += u64::from(sort.check_wherever_it_runs().await.metric("gpu_rows") > 0);
+    }
+    assert!((1..seeds).contains(&on_device), "{on_device}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

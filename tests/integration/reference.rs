@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, concat, take};
+use datafusion::arrow::compute::{LexicographicalComparator, SortColumn, SortOptions, take};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::memory::MemorySourceConfig;
@@ -18,8 +18,9 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::prelude::SessionConfig;
 use datafusion_gpu_sort::GpuSortRule;
 
-use crate::generate::decode;
-use crate::harness::{Outcome, execute, forced_config, session_with_runtime, stock_session};
+use crate::harness::{
+    Outcome, assert_same_columns, execute, forced_config, session_with_runtime, stock_session, whole_column,
+};
 use crate::resident::table_with_decoys;
 
 pub const ASC: SortOptions = SortOptions { descending: false, nulls_first: false };
@@ -81,10 +82,17 @@ impl Sort {
 
     /// The device must give exactly the stable sort of the partitions, one after another.
     pub async fn check(&self) -> Outcome {
+        let outcome = self.check_wherever_it_runs().await;
+        assert_eq!(outcome.metric("cpu_rows"), 0, "{}", outcome.plan_text());
+        outcome
+    }
+
+    /// The CPU gives that order too, if no rows tie.
+    pub async fn check_wherever_it_runs(&self) -> Outcome {
         let outcome = self.run().await;
         let input: Vec<&RecordBatch> = self.partitions.iter().flatten().collect();
         let rows = input.iter().map(|batch| batch.num_rows()).sum();
-        assert_eq!(outcome.placement(), (rows, 0), "{}", outcome.plan_text());
+        assert_eq!(outcome.metric("gpu_rows") + outcome.metric("cpu_rows"), rows, "{}", outcome.plan_text());
         for batch in &outcome.batches {
             assert_eq!(batch.schema(), self.schema);
             assert!((1..=self.config.batch_size()).contains(&batch.num_rows()));
@@ -95,17 +103,8 @@ impl Sort {
         }
 
         let order = self.stable_order(&input, rows);
-        let output: Vec<&RecordBatch> = outcome.batches.iter().collect();
-        for (index, field) in self.schema.fields().iter().enumerate() {
-            let expected = take(&whole_column(&input, index), &order, None).unwrap();
-            let actual = whole_column(&output, index);
-            assert_eq!(actual.len(), expected.len());
-            if actual.to_data() != expected.to_data() {
-                let differs = |&row: &usize| actual.slice(row, 1).to_data() != expected.slice(row, 1).to_data();
-                let row = (0..actual.len()).find(differs).unwrap();
-                panic!("row {row} of {field} is {:?}, not {:?}", actual.slice(row, 1), expected.slice(row, 1));
-            }
-        }
+        let columns = (0..self.schema.fields().len()).map(|column| take(&whole_column(&input, column), &order, None));
+        assert_same_columns(&outcome.columns(), &columns.map(Result::unwrap).collect::<Vec<_>>(), &outcome.plan_text());
         outcome
     }
 
@@ -118,9 +117,4 @@ impl Sort {
         order.truncate(self.limit.unwrap_or(rows));
         order.into()
     }
-}
-
-fn whole_column(batches: &[&RecordBatch], index: usize) -> ArrayRef {
-    let arrays: Vec<ArrayRef> = batches.iter().map(|batch| decode(batch.column(index))).collect();
-    concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>()).unwrap()
 }

@@ -60,7 +60,7 @@ fn the_usual_flags_take_effect() {
     let large = "SELECT value FROM range(3000000) ORDER BY -value";
     let limited = run(folder.path(), &["-m", "1m", "--mem-pool-type", "fair", "-d", "1KB", "-c", large]);
     assert!(!limited.status.success() && text(&limited.stderr).contains("Resources exhausted"));
-    assert!(text(&run(folder.path(), &["-m", "1x"]).stderr).contains("a size is a whole number"));
+    assert!(text(&run(folder.path(), &["-m", "1x"]).stderr).contains("a size is a number"));
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn on_a_terminal_a_long_sort_shows_progress_and_ctrl_c_keeps_the_shell() {
 
     let (folder, terminal) = (tempfile::tempdir().unwrap(), nix::pty::openpty(None, None).unwrap());
     let end = || terminal.slave.try_clone().unwrap();
-    let mut child = shell(folder.path()).env("TERM", "dumb").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+    let mut child = shell(folder.path()).env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
     drop(terminal.slave);
     let mut screen = File::from(terminal.master);
     let mut keyboard = screen.try_clone().unwrap();

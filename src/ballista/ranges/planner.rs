@@ -162,7 +162,9 @@ impl<'a> Ordered<'a> {
             }
             let is_key = |column: &Expr| !key.expr.is_volatile() && column.clone().unalias() == key.expr;
             let column = columns.iter().position(is_key).unwrap_or(columns.len());
-            columns.extend((column == columns.len()).then(|| key.expr.clone().alias(format!("__range_key_{column}"))));
+            if column == columns.len() {
+                columns.push(key.expr.clone().alias(format!("__range_key_{column}")));
+            }
             keys.push((column, SortOptions::new(!key.asc, key.nulls_first)));
         }
         Ok(Some((self.project(columns)?, keys)))

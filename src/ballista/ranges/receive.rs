@@ -28,7 +28,9 @@ impl Senders {
                 return exec_err!("tasks that ran again have cut the keys into other ranges. Run the query again");
             }
             self.attempts.insert(sender.attempt);
-            batches.extend((!rows.is_empty()).then(|| unpack(rows, schema)).transpose()?);
+            if !rows.is_empty() {
+                batches.push(unpack(rows, schema)?);
+            }
         }
         Ok(batches)
     }

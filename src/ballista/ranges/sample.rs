@@ -34,14 +34,17 @@ pub fn to_rows(sort: &RangeSort, keys: &[ArrayRef]) -> Result<Rows> {
 
 /// The columns of `keys` are the keys.
 ///
-/// A row is drawn if its lot is in the lowest part of all lots. That part is halved whenever twice the wanted rows have been drawn.
+/// Each row gets a pseudo-random number, its lot, and is sampled if that is below a threshold.
+/// The threshold halves whenever the sample has twice the wanted rows.
 pub async fn sample(sort: Arc<RangeSort>, mut keys: SendableRecordBatchStream) -> Result<RecordBatch> {
     let (mut drawn, mut halvings, mut rows) = (Vec::<(u64, Vec<u8>)>::new(), 0, 0);
     while let Some(batch) = keys.try_next().await? {
         let (mut picks, first_row) = (Vec::new(), rows);
         rows += batch.num_rows() as u64;
         for (row, lot) in (first_row..rows).map(lot_of).enumerate() {
-            picks.extend((lot.leading_zeros() >= halvings).then_some((row as u32, lot)));
+            if lot.leading_zeros() >= halvings {
+                picks.push((row as u32, lot));
+            }
             if drawn.len() + picks.len() > 2 * sort.samples {
                 halvings += 1;
                 drawn.retain(|(lot, _)| lot.leading_zeros() >= halvings);

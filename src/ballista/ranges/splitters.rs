@@ -1,5 +1,7 @@
 //! The keys at which ranges end.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::UInt64Type;
 
@@ -53,8 +55,8 @@ impl Splitters {
     /// The result does not depend on the order of the samples.
     pub fn new(samples: &[RecordBatch], ranges: usize) -> Self {
         let pairs = |batch| {
-            let (keys, weights) =
-                (RecordBatch::column(batch, 0).as_binary::<i64>(), batch.column(1).as_primitive::<UInt64Type>());
+            let keys = RecordBatch::column(batch, 0).as_binary::<i64>();
+            let weights = batch.column(1).as_primitive::<UInt64Type>();
             keys.iter().flatten().zip(weights.values().iter().copied())
         };
         let mut samples: Vec<_> = samples.iter().flat_map(pairs).collect();
@@ -62,13 +64,16 @@ impl Splitters {
         let total: u64 = samples.iter().map(|sample| sample.1).sum();
         let place = |rows: u64| rows as f64 * ranges as f64 / total as f64;
 
-        let (mut splitters, mut rows) = (Vec::new(), 0);
+        let mut splitters = Vec::new();
+        let mut rows = 0;
         for equal in samples.chunk_by(|a, b| a.0 == b.0) {
             let start = place(rows);
             rows += equal.iter().map(|sample| sample.1).sum::<u64>();
             let end = place(rows);
-            let (key, ends_range) = (equal[0].0, end.floor() > start.floor());
-            splitters.extend(ends_range.then(|| Splitter { head: head_of(key), key: key.to_vec(), start, end }));
+            if end.floor() > start.floor() {
+                let key = equal[0].0;
+                splitters.push(Splitter { head: head_of(key), key: key.to_vec(), start, end });
+            }
         }
         let after = splitters.iter().map(|splitter: &Splitter| range_at(splitter.end, ranges));
         Self { between: [0].into_iter().chain(after).collect(), splitters, ranges }
@@ -89,11 +94,9 @@ impl Splitters {
         self.between[next]
     }
 
-    /// The same in every process that has these splitters. It is their FNV-1a hash.
+    /// The same in every process of one build that has these splitters.
     pub fn fingerprint(&self) -> u64 {
-        let bytes = self.splitters.iter().flat_map(|Splitter { key, start, end, .. }| {
-            key.iter().copied().chain(start.to_le_bytes()).chain(end.to_le_bytes())
-        });
-        lot_of(bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)))
+        let bounds: Vec<_> = self.splitters.iter().map(|it| (&it.key, it.start.to_bits(), it.end.to_bits())).collect();
+        BuildHasherDefault::<DefaultHasher>::default().hash_one(bounds)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::arrow::ipc::reader::StreamReader;
@@ -12,21 +13,51 @@ use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::bytes::{physical_plan_from_bytes, physical_plan_to_bytes};
+use prost::Message;
 
-/// A node is encoded as this, a count of words, the words, the schema, and any sink.
-const MAGIC: &[u8] = b"GpuRangeExec/3";
+/// A node is encoded as this, and then a [`SentStep`].
+const MAGIC: &[u8] = b"GpuRangeExec/4";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, prost::Enumeration)]
 pub enum Step {
-    Sample,
-    Route,
-    Receive,
-    Return,
-    Write,
-    Count,
+    Sample = 0,
+    Route = 1,
+    Receive = 2,
+    Return = 3,
+    Write = 4,
+    Count = 5,
 }
 
-const STEPS: [Step; 6] = [Step::Sample, Step::Route, Step::Receive, Step::Return, Step::Write, Step::Count];
+#[derive(Clone, PartialEq, Message)]
+struct SentStep {
+    #[prost(enumeration = "Step", tag = 1)]
+    step: i32,
+    #[prost(uint64, tag = 2)]
+    ranges: u64,
+    #[prost(uint64, tag = 3)]
+    samples: u64,
+    /// An Arrow IPC stream without batches.
+    #[prost(bytes, tag = 4)]
+    schema: Vec<u8>,
+    #[prost(uint64, tag = 5)]
+    columns: u64,
+    #[prost(message, repeated, tag = 6)]
+    keys: Vec<SentKey>,
+    #[prost(uint64, tag = 7)]
+    write_id: u64,
+    #[prost(bytes = "bytes", optional, tag = 8)]
+    sink: Option<Bytes>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct SentKey {
+    #[prost(uint64, tag = 1)]
+    column: u64,
+    #[prost(bool, tag = 2)]
+    descending: bool,
+    #[prost(bool, tag = 3)]
+    nulls_first: bool,
+}
 
 #[derive(Clone, Debug)]
 pub struct RangeSort {
@@ -53,22 +84,23 @@ impl RangeSort {
     }
 
     pub fn encode(&self, step: Step, out: &mut Vec<u8>) -> Result<()> {
-        let keys = self
-            .keys
-            .iter()
-            .flat_map(|(column, options)| [*column, options.descending.into(), options.nulls_first.into()]);
-        let words: Vec<_> = [step as usize, self.ranges, self.samples, self.columns].into_iter().chain(keys).collect();
-        out.extend(MAGIC);
-        out.extend(
-            [self.write_id, words.len() as u64]
-                .into_iter()
-                .chain(words.iter().map(|&word| word as u64))
-                .flat_map(u64::to_le_bytes),
-        );
-        StreamWriter::try_new(&mut *out, &self.schema)?;
-        if let Some(sink) = self.sink.as_ref().filter(|_| matches!(step, Step::Write | Step::Count)) {
-            out.extend(physical_plan_to_bytes(Arc::clone(sink))?);
-        }
+        let key = |&(column, SortOptions { descending, nulls_first })| SentKey {
+            column: column as u64,
+            descending,
+            nulls_first,
+        };
+        let sink = self.sink.clone().filter(|_| matches!(step, Step::Write | Step::Count));
+        let sent = SentStep {
+            step: step.into(),
+            ranges: self.ranges as u64,
+            samples: self.samples as u64,
+            schema: StreamWriter::try_new(Vec::new(), &self.schema)?.into_inner()?,
+            columns: self.columns as u64,
+            keys: self.keys.iter().map(key).collect(),
+            write_id: self.write_id,
+            sink: sink.map(physical_plan_to_bytes).transpose()?,
+        };
+        out.extend([MAGIC, &sent.encode_to_vec()].concat());
         Ok(())
     }
 
@@ -77,18 +109,18 @@ impl RangeSort {
         bytes.strip_prefix(MAGIC).map(|rest| Self::parse(rest, context))
     }
 
-    fn parse(mut rest: &[u8], context: &TaskContext) -> Result<(Step, Self)> {
-        let cut_short = || internal_datafusion_err!("a step of a range sort is cut short");
-        let mut word = || {
-            let bytes = rest.split_off(..size_of::<u64>()).and_then(<[u8]>::first_chunk);
-            bytes.copied().map(u64::from_le_bytes).ok_or_else(cut_short)
+    fn parse(message: &[u8], context: &TaskContext) -> Result<(Step, Self)> {
+        let sent = SentStep::decode(message).map_err(|error| internal_datafusion_err!("a step is damaged: {error}"))?;
+        let key = |key: &SentKey| (key.column as usize, SortOptions::new(key.descending, key.nulls_first));
+        let sort = Self {
+            ranges: sent.ranges as usize,
+            samples: sent.samples as usize,
+            schema: StreamReader::try_new(&sent.schema[..], None)?.schema(),
+            columns: sent.columns as usize,
+            keys: sent.keys.iter().map(key).collect(),
+            write_id: sent.write_id,
+            sink: sent.sink.as_ref().map(|sink| physical_plan_from_bytes(sink, context)).transpose()?,
         };
-        let (write_id, count) = (word()?, word()?);
-        let words = (0..count).map(|_| Ok(word()? as usize)).collect::<Result<Vec<_>>>()?;
-        let (&[step, ranges, samples, columns], keys) = words.split_first_chunk().ok_or_else(cut_short)?;
-        let keys = keys.chunks_exact(3).map(|key| (key[0], SortOptions::new(key[1] > 0, key[2] > 0))).collect();
-        let schema = StreamReader::try_new(&mut rest, None)?.schema();
-        let sink = (!rest.is_empty()).then(|| physical_plan_from_bytes(rest, context)).transpose()?;
-        Ok((*STEPS.get(step).ok_or_else(cut_short)?, Self { ranges, samples, schema, columns, keys, write_id, sink }))
+        Ok((sent.step(), sort))
     }
 }

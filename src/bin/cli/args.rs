@@ -80,11 +80,6 @@ fn existing_file(path: &str) -> Result<String, &'static str> {
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {
-    let text = text.to_ascii_lowercase();
-    let digits = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let unit = &text[digits.len()..];
-    let power = ["", "k", "m", "g", "t"].iter().position(|&prefix| unit.strip_suffix('b').unwrap_or(unit) == prefix);
-    let bytes =
-        digits.parse::<usize>().ok().zip(power).and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
-    bytes.ok_or("a size is a whole number, perhaps followed by k, m, g or t")
+    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok().and_then(|bytes| bytes.try_into().ok());
+    bytes.ok_or("a size is a number, perhaps followed by k, m, g or t")
 }

@@ -2,13 +2,10 @@
 
 use std::time::Instant;
 
-use cudarc::driver::sys;
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
 use datafusion::prelude::SessionContext;
-use datafusion_gpu_sort::{DeviceChoice, GpuSortOptions, warm_up};
-
-use crate::link::Link;
+use datafusion_gpu_sort::{DeviceChoice, GpuInfo, GpuSortOptions};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -26,33 +23,28 @@ Queries still run, and sort on the CPU. To sort on a GPU:
 pub async fn print(session: &SessionContext) -> Result<bool> {
     let config = session.copied_config();
     let device = config.options().extensions.get::<GpuSortOptions>().map(|options| options.device).unwrap_or_default();
-    if let Err(error) = warm_up(device) {
-        println!("{}\n\n{REMEDIES}", error.message());
-        return Ok(false);
-    }
-    match device {
-        DeviceChoice::Auto => describe(0)?,
-        DeviceChoice::Ordinal(ordinal) => describe(ordinal)?,
-        other => println!("Card:      {other:?}"),
+    match GpuInfo::of(device) {
+        Ok(gpu) => describe(device, gpu)?,
+        Err(error) => {
+            println!("{}\n\n{REMEDIES}", error.message());
+            return Ok(false);
+        }
     }
     let outcome = self_test(session).await;
     println!("Self-test: {}", outcome.as_ref().map_or_else(|error| format!("FAILED: {error}"), String::clone));
     Ok(outcome.is_ok())
 }
 
-fn describe(ordinal: u16) -> Result<()> {
-    let context = cudarc::driver::CudaContext::new(ordinal.into())?;
-    let mut version = 0;
-    // SAFETY: the driver is loaded, and the call only writes to the local.
-    unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
+fn describe(device: DeviceChoice, gpu: GpuInfo) -> Result<()> {
     // Only Linux tells the driver's own version without a further library.
     let release = std::fs::read_to_string("/sys/module/nvidia/version").map(|it| format!("{}, ", it.trim()));
-    println!("Driver:    {}for CUDA {}.{}", release.unwrap_or_default(), version / 1000, version % 1000 / 10);
-    let ((major, minor), (free, total)) = (context.compute_capability()?, context.mem_get_info()?);
-    println!("Card:      {} (device {ordinal}, compute capability {major}.{minor})", context.name()?);
-    println!("Memory:    {} MiB, of which {} MiB are free", total >> 20, free >> 20);
-    let link = Link::measure(&context)?;
-    println!("Link:      {:.1} GB/s up, {:.1} GB/s down", link.upload / 1e9, link.download / 1e9);
+    let (major, minor) = gpu.cuda_version;
+    println!("Driver:    {}for CUDA {major}.{minor}", release.unwrap_or_default());
+    let (major, minor) = gpu.compute_capability;
+    println!("Card:      {} (compute capability {major}.{minor})", gpu.name);
+    println!("Memory:    {} MiB, of which {} MiB are free", gpu.total_bytes >> 20, gpu.free_bytes >> 20);
+    let (up, down) = GpuInfo::measure_link(device)?;
+    println!("Link:      {:.1} GB/s up, {:.1} GB/s down", up / 1e9, down / 1e9);
     Ok(())
 }
 

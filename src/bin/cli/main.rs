@@ -6,7 +6,6 @@ mod gpu_info;
 mod interception;
 mod interrupts;
 mod leftovers;
-mod link;
 mod output;
 mod phase;
 mod progress;

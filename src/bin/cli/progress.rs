@@ -1,6 +1,5 @@
 //! A line on the terminal that follows a long sort, and is gone before the result is printed.
 
-use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Weak};
 use std::task::ready;
@@ -21,12 +20,9 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use parking_lot::Mutex;
 
-use crate::phase::{Progress, sorts_of};
+use crate::phase::{ProgressLine, sorts_of};
 
-/// Shorter queries show nothing.
-const FIRST_DRAW: Duration = Duration::from_millis(500);
 const REDRAW: Duration = Duration::from_millis(100);
-const ERASE_LINE: &str = "\r\x1b[K";
 
 /// Marks the configuration of a query whose rows are printed as they come. Its line goes at the first batch.
 pub struct RowsArePrintedAtOnce;
@@ -42,7 +38,8 @@ impl QueryPlanner for ShowProgress {
         if sorts_of(&plan).is_empty() || plan.boundedness().is_unbounded() {
             return Ok(plan);
         }
-        let (schema, line) = (plan.schema(), Arc::default());
+        let schema = plan.schema();
+        let line = Arc::default();
         let watched =
             |partition| Watched { plan: Arc::clone(&plan), schema: plan.schema(), partition, line: Arc::clone(&line) };
         let partitions = (0..plan.output_partitioning().partition_count()).map(|it| Arc::new(watched(it)) as _);
@@ -90,16 +87,11 @@ struct Line(Mutex<Option<(Sender<()>, JoinHandle<()>)>>);
 impl Line {
     fn follow(plan: Arc<dyn ExecutionPlan>) -> Self {
         let (running, stopped) = mpsc::channel();
-        // The terminal may be gone, which is no reason to fail the query.
-        let draw = |text: &str| drop(write!(io::stderr(), "{ERASE_LINE}{text}"));
+        // A thread of its own, since the runtime's workers may all be sorting.
         let painter = thread::spawn(move || {
-            let mut pause = FIRST_DRAW;
-            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                draw(&describe(&plan));
-                pause = REDRAW;
-            }
-            if pause == REDRAW {
-                draw("");
+            let mut line = ProgressLine::start();
+            while stopped.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
+                line.draw(Some(&plan));
             }
         });
         Self(Mutex::new(Some((running, painter))))
@@ -116,14 +108,5 @@ impl Line {
 impl Drop for Line {
     fn drop(&mut self) {
         self.erase();
-    }
-}
-
-fn describe(plan: &Arc<dyn ExecutionPlan>) -> String {
-    match Progress::of(plan) {
-        Some(Progress { phase, rows_in, rows_out, .. }) => {
-            format!("Sort: {rows_in} rows in, {phase}, {rows_out} rows out")
-        }
-        None => "Sort: waiting for input".into(),
     }
 }

@@ -9,12 +9,11 @@ use std::{env, ptr};
 use parking_lot::{Mutex, RwLock};
 
 use super::image;
-use super::interface::{Driver, Launch, RawStream};
+use super::interface::{Driver, GpuInfo, Launch, RawStream};
 use super::library::{Handle, Library, call};
+use super::requirements::check_compute_capability;
 use crate::device::address::DevicePtr;
-use crate::device::error::{DeviceError, DeviceResult};
-
-const MIN_COMPUTE_CAPABILITY: (c_int, c_int) = (7, 5);
+use crate::device::error::DeviceResult;
 
 // Values of `CUdevice_attribute` and `CUstream_flags`.
 const IS_INTEGRATED: c_int = 18;
@@ -73,6 +72,7 @@ macro_rules! call_in {
 
 pub struct Cuda {
     context: Context,
+    compute_capability: (c_int, c_int),
     module: Handle,
     functions: RwLock<HashMap<&'static CStr, Handle>>,
     /// Under `GPU_SORT_NO_POOLING`, the size of each allocation by its address.
@@ -80,47 +80,45 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    /// Fails with [`DeviceError::Busy`] if a later attempt may succeed, and [`DeviceError::Unavailable`] if not.
-    pub fn open(ordinal: u16) -> DeviceResult<Self> {
-        Self::try_open(Library::get()?, ordinal.into()).map_err(|error| match error {
-            DeviceError::Fault(cause) => DeviceError::Unavailable(cause),
-            DeviceError::OutOfMemory(_) => DeviceError::Busy("its memory is full".into()),
-            other => other,
-        })
+    /// Fails if the driver is missing or too old. It starts no GPU.
+    pub fn check_installed() -> DeviceResult<()> {
+        Library::get().map(drop)
     }
 
-    pub fn count() -> DeviceResult<c_int> {
-        let (library, mut count) = (Library::get()?, 0);
+    pub fn count() -> DeviceResult<u16> {
+        let library = Library::get()?;
+        let mut count = 0;
         // SAFETY: the second call writes only to the local.
         unsafe {
             call!(library, cuInit(0))?;
             call!(library, cuDeviceGetCount(&mut count))?;
         }
-        Ok(count)
+        Ok(count as u16)
     }
 
-    fn try_open(library: &'static Library, ordinal: c_int) -> DeviceResult<Self> {
-        let (count, mut device) = (Self::count()?, 0);
-        if ordinal >= count {
-            return Err(DeviceError::Unavailable(format!("there is no device {ordinal} among the {count} visible")));
-        }
+    /// `ordinal` is below [`Self::count`].
+    pub fn open(ordinal: u16) -> DeviceResult<Self> {
+        let library = Library::get()?;
+        let mut device = 0;
         // SAFETY: writes only to the local.
-        unsafe { call!(library, cuDeviceGet(&mut device, ordinal)) }?;
+        unsafe { call!(library, cuDeviceGet(&mut device, ordinal.into())) }?;
         let attribute = |attribute| {
             let mut value = 0;
             // SAFETY: writes only to the local.
             unsafe { call!(library, cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value)
         };
-        let (major, minor) = (attribute(COMPUTE_CAPABILITY_MAJOR)?, attribute(COMPUTE_CAPABILITY_MINOR)?);
-        if (major, minor) < MIN_COMPUTE_CAPABILITY {
-            let cause = format!("the card has compute capability {major}.{minor}, and 7.5 is needed");
-            return Err(DeviceError::Unavailable(cause));
-        }
+        let compute_capability = (attribute(COMPUTE_CAPABILITY_MAJOR)?, attribute(COMPUTE_CAPABILITY_MINOR)?);
+        check_compute_capability(compute_capability)?;
 
         let context = Context::retain(library, device)?;
-        let module = context.push().and_then(|_pushed| image::load(library, attribute(IS_INTEGRATED)? != 0))?;
+        let module = image::load(attribute(IS_INTEGRATED)? != 0, |image| {
+            let _pushed = context.push()?;
+            let mut module = 0;
+            // SAFETY: the image is whole and static, and the call writes only to the local.
+            unsafe { call!(library, cuModuleLoadData(&mut module, image.as_ptr())) }.map(|()| module)
+        })?;
         let unpooled = env::var_os("GPU_SORT_NO_POOLING").map(|_| Mutex::default());
-        Ok(Self { context, module, functions: RwLock::default(), unpooled })
+        Ok(Self { context, compute_capability, module, functions: RwLock::default(), unpooled })
     }
 
     fn function(&self, kernel: &'static CStr) -> DeviceResult<Handle> {
@@ -140,11 +138,21 @@ impl Driver for Cuda {
         Ok(Box::new(self.context.push()?))
     }
 
-    fn free_memory(&self) -> DeviceResult<usize> {
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: writes only to the two locals.
-        unsafe { call_in!(self, cuMemGetInfo_v2(&mut free, &mut total)) }?;
-        Ok(free)
+    fn describe(&self) -> DeviceResult<GpuInfo> {
+        let Context { library, device, .. } = self.context;
+        let mut info = GpuInfo {
+            compute_capability: self.compute_capability,
+            cuda_version: library.cuda_version(),
+            ..GpuInfo::default()
+        };
+        let mut name = [0; 256];
+        // SAFETY: the calls write only to the two fields, and to no more of the name than its length.
+        unsafe {
+            call_in!(self, cuMemGetInfo_v2(&mut info.free_bytes, &mut info.total_bytes))?;
+            call!(library, cuDeviceGetName(name.as_mut_ptr(), name.len() as c_int, device))?;
+        }
+        info.name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+        Ok(info)
     }
 
     fn checks_bounds(&self) -> bool {
@@ -155,7 +163,9 @@ impl Driver for Cuda {
         let mut address = 0;
         // SAFETY: writes only to the local.
         unsafe { call_in!(self, cuMemAlloc_v2(&mut address, bytes)) }?;
-        self.unpooled.iter().for_each(|sizes| _ = sizes.lock().insert(address, bytes));
+        if let Some(sizes) = &self.unpooled {
+            sizes.lock().insert(address, bytes);
+        }
         Ok(DevicePtr::new(address))
     }
 
@@ -211,9 +221,10 @@ impl Driver for Cuda {
     }
 
     unsafe fn launch(&self, stream: RawStream, launch: Launch) -> DeviceResult<()> {
-        let (function, Launch { blocks, threads, args, .. }) = (self.function(launch.kernel)?, launch);
-        let mut parameters = [args];
-        let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
+        let function = self.function(launch.kernel)?;
+        let Launch { blocks, threads, mut args, .. } = launch;
+        let parameters = &raw mut args;
+        let extra = ptr::null_mut();
         // SAFETY: every kernel has one parameter, and the caller vouches for its type.
         unsafe { call_in!(self, cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream.0, parameters, extra)) }
     }

@@ -10,7 +10,7 @@ use std::{mem, ptr};
 
 use parking_lot::Mutex;
 
-use super::interface::{Driver, Launch, RawStream};
+use super::interface::{Driver, GpuInfo, Launch, RawStream};
 use crate::device::address::{ALIGNMENT, DevicePtr};
 use crate::device::error::{DeviceError, DeviceResult};
 
@@ -99,7 +99,8 @@ impl State {
                 Work::Fill { memory, bytes, value } => self.locate(memory, bytes)?.write_bytes(value, bytes),
                 Work::Launch { kernel, blocks, threads, args, args_size } => {
                     self.launches += 1;
-                    let (name, args) = (kernel.as_ptr(), args.as_ptr().cast());
+                    let name = kernel.as_ptr();
+                    let args = args.as_ptr().cast();
                     let complaint = gpu_sort_emulate(name, blocks, threads, args, args_size, self.launches);
                     if !complaint.is_null() {
                         return Err(DeviceError::Fault(format!("{kernel:?}: {:?}", CStr::from_ptr(complaint))));
@@ -125,8 +126,13 @@ impl Emulator {
 }
 
 impl Driver for Emulator {
-    fn free_memory(&self) -> DeviceResult<usize> {
-        Ok(MEMORY_BYTES)
+    fn describe(&self) -> DeviceResult<GpuInfo> {
+        Ok(GpuInfo {
+            name: "Emulator".into(),
+            total_bytes: MEMORY_BYTES,
+            free_bytes: MEMORY_BYTES,
+            ..GpuInfo::default()
+        })
     }
 
     fn checks_bounds(&self) -> bool {
@@ -164,12 +170,14 @@ impl Driver for Emulator {
     }
 
     unsafe fn upload(&self, stream: RawStream, from: *const [u8], to: DevicePtr) -> DeviceResult<()> {
-        let (bytes, from) = (from.len(), from.cast::<u8>() as usize);
+        let bytes = from.len();
+        let from = from.cast::<u8>() as usize;
         self.queue(stream, Work::Upload { from, to, bytes })
     }
 
     unsafe fn download(&self, stream: RawStream, from: DevicePtr, to: *mut [u8]) -> DeviceResult<()> {
-        let (bytes, to) = (to.len(), to.cast::<u8>() as usize);
+        let bytes = to.len();
+        let to = to.cast::<u8>() as usize;
         self.queue(stream, Work::Download { from, to, bytes })
     }
 

@@ -20,6 +20,22 @@ pub struct Launch {
     pub args_size: usize,
 }
 
+/// A GPU that is ready for use. See [`GpuInfo::of`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GpuInfo {
+    /// The card's name, such as `NVIDIA H100 80GB HBM3`.
+    pub name: String,
+    /// Major and minor.
+    pub compute_capability: (i32, i32),
+    /// The newest CUDA that the driver supports, major and minor.
+    pub cuda_version: (i32, i32),
+    /// All the card's memory.
+    pub total_bytes: usize,
+    /// The memory that no process has taken.
+    pub free_bytes: usize,
+}
+
 /// One device with the kernels loaded. Any thread may call any method, and keeps its own current context.
 ///
 /// Work on a stream may start at any time until [`Self::synchronize`] returns for that stream.
@@ -30,7 +46,7 @@ pub trait Driver: Send + Sync {
         Ok(Box::new(()))
     }
 
-    fn free_memory(&self) -> DeviceResult<usize>;
+    fn describe(&self) -> DeviceResult<GpuInfo>;
 
     /// Whether accesses are checked against the bounds of allocations, which pooling would hide.
     fn checks_bounds(&self) -> bool;

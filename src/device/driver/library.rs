@@ -4,22 +4,14 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
 use std::{mem, ptr};
 
+use super::requirements::{Status, check_cuda_version, check_status};
 use crate::device::error::{DeviceError, DeviceResult};
 
 /// Not `libcuda.so`, which may be the toolkit's stub.
 const FILE_NAME: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-/// The kernels are built by CUDA 12. The driver counts `1000 * major + 10 * minor`.
-const MIN_VERSION: c_int = 12_000;
 
-/// A `CUresult`. It is no enum, because a newer driver may return codes that this crate does not know.
-pub type Status = c_int;
 /// A context, module, function or stream. They are pointers, which only the driver follows.
 pub type Handle = usize;
-
-pub const SUCCESS: Status = 0;
-const OUT_OF_MEMORY: Status = 2;
-/// Another process has the device in exclusive mode, or a service that it depends on is not ready.
-const BUSY: [Status; 7] = [46, 216, 802, 805, 807, 808, 809];
 
 macro_rules! entry_points {
     ($($name:ident($($parameter:ty),*);)*) => {
@@ -46,6 +38,7 @@ entry_points! {
     cuInit(c_uint);
     cuDeviceGetCount(*mut c_int);
     cuDeviceGet(*mut c_int, c_int);
+    cuDeviceGetName(*mut u8, c_int, c_int);
     cuDeviceGetAttribute(*mut c_int, c_int, c_int);
     cuDevicePrimaryCtxRetain(*mut Handle, c_int);
     cuDevicePrimaryCtxRelease_v2(c_int);
@@ -77,45 +70,34 @@ macro_rules! call {
 }
 pub(super) use call;
 
-/// Fails if the driver is missing or too old.
-pub fn check_installed() -> DeviceResult<()> {
-    Library::get().map(drop)
-}
-
 impl Library {
+    /// Fails if the driver is missing or too old.
     pub fn get() -> DeviceResult<&'static Self> {
-        static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(Library::load);
-        LIBRARY.as_ref().map_err(|cause| DeviceError::Unavailable(cause.clone()))
+        static LIBRARY: LazyLock<DeviceResult<Library>> = LazyLock::new(Library::load);
+        LIBRARY.as_ref().map_err(DeviceError::clone)
     }
 
-    fn load() -> Result<Self, String> {
+    fn load() -> DeviceResult<Self> {
         // SAFETY: the driver's initialisers are those that any CUDA program runs.
         let file = unsafe { libloading::Library::new(FILE_NAME) };
-        let file = file.map_err(|_| format!("the NVIDIA driver ({FILE_NAME}) is not installed"))?;
+        let file =
+            file.map_err(|_| DeviceError::Unavailable(format!("the NVIDIA driver ({FILE_NAME}) is not installed")))?;
         // SAFETY: the file is the driver, and it is never dropped.
         let library = unsafe { Self::resolve(&mem::ManuallyDrop::new(file)) };
-        let library = library.map_err(|_| "the driver is older than CUDA 11, and 12.0 is needed")?;
+        let library = library
+            .map_err(|_| DeviceError::Unavailable("the driver is older than CUDA 11, and 12.0 is needed".into()))?;
+        check_cuda_version(library.cuda_version()).map(|()| library)
+    }
+
+    pub fn cuda_version(&self) -> (c_int, c_int) {
         let mut version = 0;
         // SAFETY: writes only to the local. It works before `cuInit`.
-        unsafe { (library.cuDriverGetVersion)(&mut version) };
-        if version < MIN_VERSION {
-            return Err(format!(
-                "the driver supports CUDA {}.{}, and 12.0 is needed",
-                version / 1000,
-                version % 1000 / 10
-            ));
-        }
-        Ok(library)
+        unsafe { (self.cuDriverGetVersion)(&mut version) };
+        (version / 1000, version % 1000 / 10)
     }
 
     pub fn check(&self, call: &str, status: Status) -> DeviceResult<()> {
-        let cause = || format!("{call} returned {}", self.name_of(status));
-        match status {
-            SUCCESS => Ok(()),
-            OUT_OF_MEMORY => Err(DeviceError::OutOfMemory("the GPU's free memory".into())),
-            _ if BUSY.contains(&status) => Err(DeviceError::Busy(cause())),
-            _ => Err(DeviceError::Fault(cause())),
-        }
+        check_status(status, || format!("{call} returned {}", self.name_of(status)))
     }
 
     fn name_of(&self, status: Status) -> String {
@@ -123,7 +105,7 @@ impl Library {
         // SAFETY: on success the driver points the local at a static string.
         unsafe {
             match (self.cuGetErrorName)(status, &mut name) {
-                SUCCESS => CStr::from_ptr(name).to_string_lossy().into_owned(),
+                0 => CStr::from_ptr(name).to_string_lossy().into_owned(),
                 _ => format!("error {status}"),
             }
         }

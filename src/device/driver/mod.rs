@@ -1,14 +1,21 @@
-//! The narrow interface to a device, and its two implementations: CUDA and the emulator.
+//! The narrow interface to a device, and its implementations: CUDA, CUDA through cust, and the emulator.
 
+#[cfg(not(feature = "cust"))]
 mod cuda;
+#[cfg(feature = "cust")]
+mod cust;
 #[cfg(feature = "emulator")]
 mod emulator;
 mod image;
 mod interface;
+#[cfg(not(feature = "cust"))]
 mod library;
+mod requirements;
 
-pub use cuda::Cuda;
+#[cfg(not(feature = "cust"))]
+pub use self::cuda::Cuda;
+#[cfg(feature = "cust")]
+pub use self::cust::Cuda;
 #[cfg(feature = "emulator")]
-pub use emulator::Emulator;
-pub use interface::{Driver, Launch, RawStream};
-pub use library::check_installed;
+pub use self::emulator::Emulator;
+pub use self::interface::{Driver, GpuInfo, Launch, RawStream};

@@ -5,6 +5,8 @@
 //! All times are in nanoseconds.
 
 mod cold_start;
+mod cpu_reason;
 mod model;
 
+pub use self::cpu_reason::CpuReason;
 pub use self::model::{CostModel, Verdict, Workload};

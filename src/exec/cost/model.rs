@@ -1,7 +1,7 @@
 //! Weighs an operator's time on the CPU against a trip through the GPU.
 
 use super::cold_start::{record_missed_savings, time_to_start};
-use crate::exec::cpu_reason::CpuReason;
+use super::cpu_reason::CpuReason;
 use crate::options::GpuSortOptions;
 use crate::table::InputSize;
 
@@ -20,7 +20,7 @@ const GPU_PER_RESIDENT_ROW: f64 = 0.05;
 const CPU_PER_SCANNED_ROW: f64 = 0.5;
 
 /// What the model needs to know of an operator.
-pub trait Workload: Sync {
+pub trait Workload: Send + Sync {
     /// The time that the stock nodes take.
     fn cpu_time(&self, size: InputSize) -> f64;
 
@@ -30,6 +30,11 @@ pub trait Workload: Sync {
     /// The most rows that may be kept while the choice is open.
     fn max_undecided_rows(&self) -> usize {
         usize::MAX
+    }
+
+    /// Why no input pays that has to go up first, if that is so.
+    fn reason_not_to_upload(&self) -> Option<&'static str> {
+        None
     }
 }
 
@@ -45,7 +50,7 @@ pub struct CostModel<'a> {
     pub options: &'a GpuSortOptions,
     pub workload: &'a dyn Workload,
     /// Executions of different partitions have a core each, but share the GPU and its link.
-    pub side_by_side: usize,
+    pub concurrent_partitions: usize,
 }
 
 impl CostModel<'_> {
@@ -70,9 +75,9 @@ impl CostModel<'_> {
         self.options.is_forced() || self.savings(size) > 0.0
     }
 
-    /// For the rows of `size` among a table's, of which at most `limit` come down. Starting the GPU and the first upload
-    /// do not count, since the user has asked for them.
-    pub fn pays_if_resident(&self, table_rows: usize, size: InputSize, limit: Option<usize>) -> bool {
+    /// Whether the GPU pays for rows that are there already. `size` is those of the `table_rows` that pass any filter,
+    /// and at most `limit` of them come down.
+    pub fn pays_if_on_device(&self, table_rows: usize, size: InputSize, limit: Option<usize>) -> bool {
         let returned = size.scaled(limit.map_or(1.0, |limit| (limit as f64 / size.rows.max(1) as f64).min(1.0)));
         let gpu =
             self.fixed_time(size) + GPU_PER_RESIDENT_ROW * table_rows as f64 + Self::transfer_time(returned) / 2.0;
@@ -82,27 +87,30 @@ impl CostModel<'_> {
 
     /// Says why the input stays on the CPU. If only the GPU's start was in the way, that counts towards starting it.
     pub fn decline(&self, size: InputSize, rows_read: usize) -> CpuReason {
-        let reason = self.reason_for_cpu(size, rows_read);
-        if matches!(reason, CpuReason::ColdGpu { .. }) {
-            record_missed_savings(self.options.device, self.savings(size) / self.side_by_side as f64);
-        }
-        reason
-    }
-
-    pub fn reason_for_cpu(&self, size: InputSize, rows_read: usize) -> CpuReason {
-        let (InputSize { rows, bytes, .. }, savings) = (size, self.savings(size));
+        let InputSize { rows, bytes, .. } = size;
         if let Some(least) = self.options.min_rows.filter(|&least| rows_read < least) {
             return format!("{rows_read} rows are fewer than gpu_sort.min_rows, which is {least}").into();
         }
+        let savings = self.savings(size);
         if savings <= 0.0 {
             return format!("the CPU is faster for {rows} rows of about {bytes} bytes in all").into();
         }
+        record_missed_savings(self.options.device, savings / self.concurrent_partitions as f64);
         CpuReason::ColdGpu { rows, device: self.options.device }
+    }
+
+    /// The whole choice, for an input whose size is known from the start.
+    pub fn choose(&self, size: InputSize) -> Result<(), CpuReason> {
+        match self.verdict(size, size.rows) {
+            Verdict::Gpu if size.rows > 0 => Ok(()),
+            _ => Err(self.decline(size, size.rows)),
+        }
     }
 
     /// The time that a warm GPU saves, or loses if negative.
     fn savings(&self, size: InputSize) -> f64 {
-        self.workload.cpu_time(size) - (self.fixed_time(size) + Self::transfer_time(size)) * self.side_by_side as f64
+        self.workload.cpu_time(size)
+            - (self.fixed_time(size) + Self::transfer_time(size)) * self.concurrent_partitions as f64
     }
 
     fn fixed_time(&self, size: InputSize) -> f64 {

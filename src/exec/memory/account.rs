@@ -16,13 +16,13 @@ pub struct MemoryAccount {
 }
 
 impl MemoryAccount {
-    /// The account of one of `side_by_side` partitions, all of which must get memory for the query to go on.
-    pub fn open(context: &TaskContext, name: String, side_by_side: usize) -> Arc<Self> {
+    /// The account of one of `concurrent_partitions` partitions, all of which must get memory for the query to go on.
+    pub fn open(context: &TaskContext, name: String, concurrent_partitions: usize) -> Arc<Self> {
         let pool = context.memory_pool();
         let can_spill = context.runtime_env().disk_manager.tmp_files_enabled();
         let share = match pool.memory_limit() {
             // A greedy pool would let the first of them take it all.
-            MemoryLimit::Finite(bytes) => bytes / if can_spill { side_by_side } else { 1 },
+            MemoryLimit::Finite(bytes) => bytes / if can_spill { concurrent_partitions } else { 1 },
             MemoryLimit::Infinite | MemoryLimit::Unknown => usize::MAX,
         };
         let consumer = MemoryConsumer::new(name).with_can_spill(true);
@@ -73,7 +73,8 @@ impl Charge {
             reservation.try_grow(more)?;
             if reservation.size() > self.account.share {
                 reservation.shrink(more);
-                let (name, share) = (reservation.consumer().name(), self.account.share);
+                let name = reservation.consumer().name();
+                let share = self.account.share;
                 return resources_err!("{name} needs more than its share of the memory pool, which is {share} bytes");
             }
         }

@@ -14,7 +14,7 @@ use datafusion::execution::runtime_env::RuntimeEnv;
 use parking_lot::Mutex;
 
 use super::account::MemoryAccount;
-use crate::exec::context::copy_of;
+use crate::exec::runtime::copy_of;
 
 /// The accounts of a node's partitions that have fallen back. One's backlog must not starve another's sort.
 #[derive(Debug, Default)]

@@ -12,8 +12,8 @@ use super::backpressure::WriterMemory;
 use super::output::WriteMetrics;
 use super::row_group::{Chunk, EncodedColumn};
 use crate::device::GpuClient;
-use crate::exec::error::ExecError;
-use crate::exec::gpu::GpuExecution;
+use crate::exec::execution::ExecError;
+use crate::exec::execution::GpuExecution;
 use crate::table::parquet::ColumnEncoder;
 use crate::table::{TableError, Threads};
 
@@ -51,8 +51,8 @@ impl DeviceColumns {
         rows: Range<usize>,
         estimated_bytes: usize,
     ) -> SpawnedTask<Result<EncodedColumn>> {
-        let (Self { client, threads, turns, memory, downloaded_bytes, pages, compressed_pages, chunks }, encoder) =
-            (self.clone(), Arc::clone(encoder));
+        let Self { client, threads, turns, memory, downloaded_bytes, pages, compressed_pages, chunks } = self.clone();
+        let encoder = Arc::clone(encoder);
         let reservation = memory.reservation();
         memory.record(&reservation, estimated_bytes);
         SpawnedTask::spawn(async move {

@@ -14,7 +14,7 @@ use tokio::io::AsyncWriteExt;
 use super::footer::NanLeaves;
 use super::format::Format;
 use super::row_group::{EncodedColumn, RowGroup};
-use crate::exec::tasks::joined;
+use crate::exec::runtime::joined;
 
 pub enum Message {
     Group(RowGroup),
@@ -46,7 +46,8 @@ impl FileWriter {
 
     /// Returns whether the file is to be completed.
     async fn write_all_but_end(&mut self, mut messages: mpsc::UnboundedReceiver<Message>) -> Result<bool> {
-        let (mut file, mut nan_leaves) = (self.format.file_writer()?, NanLeaves::default());
+        let mut file = self.format.file_writer()?;
+        let mut nan_leaves = NanLeaves::default();
         loop {
             match messages.next().await {
                 None => return Ok(false),

@@ -10,17 +10,21 @@ use super::file_sizes::{FileSizes, Keys};
 use crate::device::Stream;
 use crate::table::{Gather, OutputOptions, RowOrder, SortKey, TableError, TableResult};
 
-/// Files with disjoint ranges of `keys`.
+/// Files with disjoint ranges of `keys`. Without keys, a file may end at any row.
 pub fn by_range(
     stream: &Stream,
     order: &RowOrder,
     keys: &[SortKey],
     sizes: FileSizes,
 ) -> TableResult<Vec<Range<usize>>> {
-    let (mut files, mut start, mut of_first_key, mut of_any_key) = (Vec::new(), 0, None, None);
+    let mut files = Vec::new();
+    let mut start = 0;
+    let mut of_first_key = None;
+    let mut of_any_key = None;
     while start < order.rows() {
         let next_change = |which, from| {
             let (changes, keys) = match which {
+                _ if keys.is_empty() => return Ok(from),
                 Keys::First => (&mut of_first_key, &keys[..1]),
                 Keys::Any => (&mut of_any_key, keys),
             };
@@ -48,13 +52,12 @@ pub struct Partitions {
 /// `examples` has the columns that those need. `None` if there are more than `most` partitions.
 pub fn by_partition(
     stream: Stream,
-    sorted: &RowOrder,
+    sorted: &Arc<RowOrder>,
     partition_keys: &[SortKey],
-    keys: &[SortKey],
     examples: SchemaRef,
     most: usize,
 ) -> TableResult<Option<Partitions>> {
-    let order = RowOrder::new(&stream, sorted.table(), &[partition_keys, keys].concat(), None, &[])?;
+    let order = sorted.then_sorted_by(&stream, partition_keys)?;
     let starts = order.boundaries(&stream, partition_keys, None)?;
     if starts.set_bits > most {
         return Ok(None);

@@ -12,9 +12,9 @@ pub enum Keys {
 
 #[derive(Clone, Copy)]
 pub struct FileSizes {
-    /// From so many rows on, a file ends where the first key changes...
+    /// From this many rows on, a file ends where the first key changes...
     target: usize,
-    /// ...and from so many, where any does.
+    /// ...and from this many, where any does.
     overdue: usize,
 }
 

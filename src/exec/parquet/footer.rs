@@ -9,7 +9,8 @@ use datafusion::common::{Result, exec_datafusion_err};
 use parquet::basic::{LogicalType, Type};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{
-    ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetMetaDataWriter,
+    ColumnChunkMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ParquetMetaDataWriter,
 };
 use parquet::file::statistics::{Statistics, ValueStatistics};
 use parquet::schema::types::ColumnDescriptor;
@@ -74,7 +75,7 @@ pub fn is_float(leaf: &ColumnDescriptor) -> bool {
 }
 
 fn start_of_footer(tail: &[u8]) -> Result<usize> {
-    let length = tail.last_chunk::<TRAILER_BYTES>().map(|&[a, b, c, d, ..]| u32::from_le_bytes([a, b, c, d]) as usize);
+    let length = tail.last_chunk().map(FooterTail::try_new).transpose()?.map(|trailer| trailer.metadata_length());
     let start = length.and_then(|length| tail.len().checked_sub(TRAILER_BYTES + length));
     start.ok_or_else(|| exec_datafusion_err!("a file with a NaN has too large a footer. Raise max_row_group_size"))
 }

@@ -1,4 +1,4 @@
-//! Writes sorted batches. The host encodes all their columns.
+//! Writes batches in the order in which they come. The host encodes all their columns.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use super::file_sizes::{FileSizes, Keys};
 use super::growing_file::{Admitted, GrowingFile, Selection};
 use super::output::Output;
 use super::partitions::{write_grouped, write_mixed};
-use crate::exec::batches::Batches;
+use crate::exec::runtime::Batches;
 use crate::table::partition_point;
 
 /// Returns the number of rows. `file_sizes` is called when the first batch has arrived, and so the sort has seen all rows.

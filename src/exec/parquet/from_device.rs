@@ -1,13 +1,14 @@
-//! Writes rows that lie sorted on the device. It encodes the columns that it can, and the host the others.
+//! Writes rows that lie on the device. It encodes the columns that it can, and the host the others.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{NullArray, RecordBatch};
 use datafusion::common::{DataFusionError, internal_datafusion_err};
 use datafusion::object_store::path::Path;
 
+use super::backpressure::WriterMemory;
 use super::device_column::{DeviceColumns, cause_of};
 use super::file_ranges::{Partitions, by_partition, by_range};
 use super::file_sizes::FileSizes;
@@ -15,40 +16,49 @@ use super::format::Format;
 use super::host_column::Piece;
 use super::names::Names;
 use super::output::{OpenGroup, Output};
-use crate::device::{Stream, Workspace};
-use crate::exec::error::{ExecError, ExecResult};
-use crate::exec::sort::DeviceRows;
+use crate::exec::download::{self, Chunks};
+use crate::exec::execution::{ExecError, ExecResult};
+use crate::exec::memory::Charge;
+use crate::exec::source::{DeviceRows, OrderedColumns};
 use crate::table::parquet::{ColumnEncoder, DeviceCompression};
-use crate::table::{Download, Gather, RowOrder, SortKey, with_placeholders};
+use crate::table::{RowOrder, with_placeholders};
 
 /// A chunk waits for the device about ten times, and the host encodes fewer rows than this meanwhile.
 const MIN_GROUP_ROWS: usize = 16_384;
 
 type Files = Vec<(Path, Range<usize>)>;
 
-/// Returns the number of rows. If it declines, the host is to encode everything.
-pub async fn write(output: &mut Output, sorted: &DeviceRows<'_>, sizes: FileSizes) -> ExecResult<usize> {
-    let (format, rows) = (Arc::clone(&output.format), sorted.order.rows());
-    let most_groups = if sorted.gpu.options.is_forced() { rows } else { rows / MIN_GROUP_ROWS };
-    let group_bytes = |rows: usize| rows * sorted.bytes_per_row;
-    decline_unless(rows > 0 && rows.div_ceil(format.rows_per_group()) <= most_groups, "its row groups are small")?;
-    let has_room = output.memory.has_room_for(2 * group_bytes(rows.min(format.rows_per_group())));
-    decline_unless(has_room, "the memory pool has no room for its pages beside the sort's input")?;
-    decline_unless(
-        encoders(&format, sorted, sorted.order).iter().any(Option::is_some),
-        "it takes none of the columns",
-    )?;
+/// Declines if the host is to encode everything.
+pub fn check_it_pays(format: &Format, memory: &WriterMemory, rows: &DeviceRows) -> ExecResult<()> {
+    let count = rows.order.rows();
+    decline_unless(count.div_ceil(format.rows_per_group()) <= most_groups(rows), "its row groups are small")?;
+    let has_room = memory.has_room_for(2 * rows.size.with_rows(count.min(format.rows_per_group())).bytes);
+    decline_unless(has_room, "the memory pool has no room for its pages beside the input")
+}
 
-    let (order, files) = cut_into_files(&output.names, sorted, sizes, most_groups).await?;
-    let (encoders, device) = (encoders(&format, sorted, &order), DeviceColumns::new(sorted.gpu, &output.memory));
+/// With more row groups than this, the host is faster.
+fn most_groups(rows: &DeviceRows) -> usize {
+    if rows.gpu.options.is_forced() { rows.order.rows() } else { rows.order.rows() / MIN_GROUP_ROWS }
+}
+
+/// Returns the number of rows. It may still decline.
+pub async fn write(output: &mut Output, source: &OrderedColumns, sizes: FileSizes) -> ExecResult<usize> {
+    let format = Arc::clone(&output.format);
+    let rows = source.order.rows();
+    let takes_any = encoders(&format, source, &source.order).iter().any(Option::is_some);
+    decline_unless(takes_any, "it takes none of the columns")?;
+
+    let (order, files) = cut_into_files(&output.names, source, sizes).await?;
+    let encoders = encoders(&format, source, &order);
+    let device = DeviceColumns::new(&source.gpu, &output.memory);
     let on_host = format.columns.iter().zip(&encoders).filter(|(_, encoder)| encoder.is_none());
-    let mut host_rows =
-        HostRows::new(sorted, order, on_host.map(|(column, _)| sorted.columns[column.input]).collect()).await?;
+    let on_host: Vec<_> = on_host.map(|(column, _)| source.columns[column.input]).collect();
+    let mut host_rows = HostRows::new(source, &order, &on_host).await?;
     for (folder, rows) in files {
         let file = output.open_file(folder);
         for start in rows.clone().step_by(format.rows_per_group()) {
             let rows = start..rows.end.min(start.saturating_add(format.rows_per_group()));
-            let bytes = group_bytes(rows.len());
+            let bytes = source.size.with_rows(rows.len()).bytes;
             let spawn = |encoder| device.spawn(encoder, rows.clone(), bytes / encoders.len());
             let group = output.open_group(&file, encoders.iter().map(|encoder| encoder.as_ref().map(spawn)).collect());
             if let Some(host_rows) = &mut host_rows {
@@ -68,44 +78,39 @@ fn decline_unless(condition: bool, reason: &str) -> ExecResult<()> {
 }
 
 /// By field of the files.
-fn encoders(format: &Format, sorted: &DeviceRows<'_>, order: &Arc<RowOrder>) -> Vec<Option<Arc<ColumnEncoder>>> {
-    let compression = match &sorted.gpu.options {
+fn encoders(format: &Format, source: &OrderedColumns, order: &Arc<RowOrder>) -> Vec<Option<Arc<ColumnEncoder>>> {
+    let compression = match &source.gpu.options {
         options if !options.compress_pages => DeviceCompression::Never,
         options if options.is_forced() => DeviceCompression::Forced,
         _ => DeviceCompression::WhereItPays,
     };
     let encoders = format.columns.iter().map(|column| {
         let leaf = format.leaves.columns().get(column.leaves.start).filter(|_| column.leaves.len() == 1)?;
-        ColumnEncoder::new(order, sorted.columns[column.input], Arc::clone(leaf), &format.properties, compression)
+        ColumnEncoder::new(order, source.columns[column.input]?, Arc::clone(leaf), &format.properties, compression)
             .map(Arc::new)
     });
     encoders.collect()
 }
 
-/// Also returns the order that the files' rows are of.
+/// Also returns the order that the files' rows are in. The source's keys are the partition columns, if there are any.
 async fn cut_into_files(
     names: &Names,
-    sorted: &DeviceRows<'_>,
+    source: &OrderedColumns,
     sizes: FileSizes,
-    most: usize,
 ) -> ExecResult<(Arc<RowOrder>, Files)> {
-    let (gpu, order, keys) = (sorted.gpu, Arc::clone(sorted.order), sorted.keys.to_vec());
-    let workspace = Workspace::open_ended(&gpu.client);
+    let order = Arc::clone(&source.order);
+    let keys = source.keys.clone();
     if names.partitions.columns.is_empty() {
-        let ranges = gpu.threads.run(move || by_range(&Stream::new(&workspace)?, &order, &keys, sizes)).await?;
+        let ranges = source.gpu.with_stream(move |stream| by_range(&stream, &order, &keys, sizes)).await?;
         let folder = names.folder(&[], 0)?;
-        return Ok((Arc::clone(sorted.order), ranges.into_iter().map(|rows| (folder.clone(), rows)).collect()));
+        return Ok((Arc::clone(&source.order), ranges.into_iter().map(|rows| (folder.clone(), rows)).collect()));
     }
 
-    let columns: Vec<_> = names.partitions.columns.iter().map(|(_, input)| sorted.columns[*input]).collect();
-    let key =
-        |&column: &usize| SortKey::new(column, sorted.schema.field(column).data_type().clone(), Default::default());
-    let partition_keys: Vec<_> = columns.iter().map(key).collect();
-    let can_order = !sorted.has_limit && partition_keys.iter().all(|key| order.table().can_order_by(key));
-    decline_unless(can_order, "it cannot order these rows by their partitions")?;
-    let examples = with_placeholders(sorted.schema, |column| columns.contains(&column));
-    let cut = move || by_partition(Stream::new(&workspace)?, &order, &partition_keys, &keys, examples, most);
-    let Some(Partitions { order, rows, examples }) = gpu.threads.run(cut).await? else {
+    let columns: Vec<_> = keys.iter().map(|key| key.column).collect();
+    let examples = with_placeholders(&source.schema, |column| columns.contains(&column));
+    let most = most_groups(source);
+    let partitions = source.gpu.with_stream(move |stream| by_partition(stream, &order, &keys, examples, most));
+    let Some(Partitions { order, rows, examples }) = partitions.await? else {
         return Err(ExecError::Declined("its partitions are small".into()));
     };
     let mut folders = Vec::new();
@@ -120,38 +125,46 @@ async fn cut_into_files(
 
 /// The columns that the host encodes, as they come down.
 struct HostRows<'a> {
-    sorted: &'a DeviceRows<'a>,
-    download: Download,
+    source: &'a OrderedColumns,
+    chunks: Chunks,
+    _in_flight: Charge,
     batches: VecDeque<RecordBatch>,
 }
 
 impl<'a> HostRows<'a> {
-    /// `None` without `columns`, which are the table's.
-    async fn new(sorted: &'a DeviceRows<'a>, order: Arc<RowOrder>, columns: Vec<usize>) -> ExecResult<Option<Self>> {
+    /// `None` without `columns`, which are among the source's.
+    async fn new(
+        source: &'a OrderedColumns,
+        order: &Arc<RowOrder>,
+        columns: &[Option<usize>],
+    ) -> ExecResult<Option<Self>> {
         if columns.is_empty() {
             return Ok(None);
         }
-        let (gpu, schema) = (sorted.gpu, with_placeholders(sorted.schema, |column| columns.contains(&column)));
-        let (workspace, options) = (Workspace::open_ended(&gpu.client), gpu.output_options());
-        let gather = gpu.threads.run(move || Gather::new(Stream::new(&workspace)?, order, schema, options)).await?;
-        Ok(Some(Self { sorted, download: Download::new(gather, gpu.threads.clone(), None), batches: VecDeque::new() }))
+        let wanted =
+            download::Output::plain(with_placeholders(&source.schema, |column| columns.contains(&Some(column))));
+        let mut in_flight = source.gpu.account.charge();
+        let chunks = Chunks::open(&source.gpu, order, &wanted, &mut in_flight).await?;
+        Ok(Some(Self { source, chunks, _in_flight: in_flight, batches: VecDeque::new() }))
     }
 
     /// Gives the next `rows` to `group`.
     async fn deal(&mut self, output: &mut Output, group: &OpenGroup, mut rows: usize) -> ExecResult<()> {
         while rows > 0 {
             let Some(batch) = self.batches.pop_front() else {
-                let chunk = self.download.next(self.sorted.chunks_in_flight).await?;
-                let chunk = chunk.ok_or_else(|| internal_datafusion_err!("a row group lacks {rows} rows"))?;
-                self.sorted.gpu.metrics.downloaded_bytes.add(chunk.downloaded_bytes);
-                self.batches = chunk.batches.into();
+                let chunk = self.chunks.next().await?;
+                self.batches = chunk.ok_or_else(|| internal_datafusion_err!("a row group lacks {rows} rows"))?.into();
                 continue;
             };
             let count = rows.min(batch.num_rows());
             if count < batch.num_rows() {
                 self.batches.push_front(batch.slice(count, batch.num_rows() - count));
             }
-            let batch = batch.slice(0, count).project(self.sorted.columns).map_err(DataFusionError::from)?;
+            let columns = self.source.columns.iter().map(|column| match *column {
+                Some(column) => ("", batch.column(column).slice(0, count)),
+                None => ("", Arc::new(NullArray::new(count)) as _),
+            });
+            let batch = RecordBatch::try_from_iter(columns).map_err(DataFusionError::from)?;
             let (_, ticket) = output.admit(&batch).await.map_err(cause_of)?;
             group.push(Piece { batch, rows: None, _ticket: ticket });
             rows -= count;

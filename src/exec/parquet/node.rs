@@ -11,15 +11,16 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan};
 
-use super::driver::{Rows, Write, Written};
 use super::output::WriteMetrics;
-use crate::exec::batches::row_count;
+use super::write::{Rows, Write, Written};
 use crate::exec::publish::JobId;
+use crate::exec::runtime::row_count;
 use crate::exec::stock::plans_as_stock;
 
 const NAME: &str = "GpuParquetSinkExec";
 
-/// Writes sorted rows to Parquet files, many row groups at a time. It stands for a `DataSinkExec` with a `ParquetSink`.
+/// Writes sorted rows, or any result of this crate's operators, to Parquet files, many row groups at a time.
+/// It stands for a `DataSinkExec` with a `ParquetSink`.
 ///
 /// [`GpuSortRule`](crate::GpuSortRule) creates it.
 #[derive(Clone, Debug)]
@@ -103,6 +104,6 @@ impl ExecutionPlan for GpuParquetSinkExec {
         &self,
         context: &datafusion::physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
     ) -> Result<Option<datafusion_proto::protobuf::PhysicalPlanNode>> {
-        crate::exec::marker::Marker::encode(NAME, Vec::new(), &self.stock, context)
+        crate::exec::stock::Marker::encode(self.clone(), &self.stock, context)
     }
 }

@@ -27,7 +27,7 @@ use crate::table::{InputSize, max_threads};
 
 /// Rows that wait for their encoders. The slowest column sets a group's pace, so several groups must be in work.
 const MAX_QUEUED_BYTES: usize = 1536 << 20;
-/// So many batches may wait even if the pool is full, as they may in the stock sink.
+/// This many batches may wait even if the pool is full, as they may in the stock sink.
 const MIN_QUEUED_BATCHES: usize = 4;
 
 /// Any number of groups may be in work while together they are smaller than this...

@@ -20,8 +20,8 @@ use futures::{StreamExt, stream};
 
 use super::output::Output;
 use super::partition_values::PartitionColumns;
-use crate::exec::batches::{Batches, holding};
-use crate::exec::spill::DiskWriter;
+use crate::exec::memory::DiskWriter;
+use crate::exec::runtime::{Batches, holding};
 use crate::table::{HostRows, ViewBuffers, compact_views, is_overflow};
 
 const BUCKETS: usize = 32;

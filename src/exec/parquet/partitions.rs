@@ -15,7 +15,7 @@ use futures::TryStreamExt;
 use super::growing_file::{Admitted, GrowingFile, Selection};
 use super::output::Output;
 use super::overflow::{Overflow, Waiting, partition_keys, partition_values};
-use crate::exec::batches::Batches;
+use crate::exec::runtime::Batches;
 
 /// The encoder, the dictionary and the codec of one column.
 const BYTES_PER_OPEN_COLUMN: usize = 80 << 10;

@@ -76,7 +76,9 @@ impl Bench {
     /// Fails every so many driver calls, one in each run. Counts the runs that the host has encoded, and those that failed.
     async fn fail_calls(&self, stride: usize) -> (usize, usize) {
         assert!(self.run().await.unwrap() >= 6);
-        let (calls, mut on_host, mut errors) = (self.faulty.calls(), 0, 0);
+        let calls = self.faulty.calls();
+        let mut on_host = 0;
+        let mut errors = 0;
         for failing in (0..calls).step_by(stride) {
             let fault = || Err(DeviceError::Fault("a test says so".into()));
             self.faulty.set_hook(move |call, _| if call == failing { fault() } else { Ok(()) });
@@ -102,7 +104,8 @@ async fn after_a_fault_at_any_point_the_cpu_writes_each_row_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_fault_while_the_device_compresses_is_like_any_other() {
-    let (usual, bench) = (Bench::new("", true), Bench::new("", true));
+    let usual = Bench::new("", true);
+    let bench = Bench::new("", true);
     bench.session.sql("SET gpu_sort.compress_pages = true").await.unwrap();
     usual.run().await.unwrap();
     bench.run().await.unwrap();
@@ -119,9 +122,9 @@ async fn without_the_fallback_a_fault_is_an_error_and_leaves_no_file() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_card_that_fills_up_leaves_the_pages_to_the_host() {
-    let bench = Bench::new("", false);
+    let bench = Bench::new("", true);
     bench.run().await.unwrap();
-    // By then the rows are sorted, so that no fallback is needed.
+    // By then the rows are sorted, and the first pages are being encoded.
     let sorted = bench.faulty.calls() * 3 / 4;
     let full = || Err(DeviceError::OutOfMemory("a test says so".into()));
     bench.faulty.set_hook(move |call, name| if call > sorted && name == "allocate" { full() } else { Ok(()) });

@@ -31,20 +31,22 @@ pub struct SortWorkload {
     limit: Option<usize>,
     /// The rows that the heaps of stock's TopK hold together, if it would run.
     heap_rows: Option<f64>,
+    suits_top_k: bool,
 }
 
 impl SortWorkload {
-    /// For one sort of whole arrays, on one thread.
-    pub fn of_arrays(columns: usize, keys: usize, limit: Option<usize>) -> Self {
-        Self { columns, keys, partitions: None, limit, heap_rows: None }
+    /// For whole arrays, which the CPU sorts on one thread. With `partitions`, it sorts them as stock nodes do.
+    pub fn of_arrays(columns: usize, keys: usize, limit: Option<usize>, partitions: Option<usize>) -> Self {
+        let partitions = partitions.map(|partitions| partitions as f64);
+        Self { columns, keys, partitions, limit, heap_rows: None, suits_top_k: false }
     }
 
     pub fn of(stock: &StockSort) -> Self {
         let partitions =
             stock.input().output_partitioning().partition_count() as f64 / stock.nodes.partition_count() as f64;
         let heap_rows = stock.sort.fetch().map(|limit| limit as f64 * partitions);
-        let alone = Self::of_arrays(stock.input().schema().fields().len(), stock.keys().len(), stock.fetch);
-        Self { partitions: Some(partitions), heap_rows, ..alone }
+        let alone = Self::of_arrays(stock.input().schema().fields().len(), stock.keys().len(), stock.fetch, None);
+        Self { partitions: Some(partitions), heap_rows, suits_top_k: stock.suits_top_k(), ..alone }
     }
 
     fn partition_time(&self, rows: f64) -> f64 {
@@ -80,6 +82,10 @@ impl Workload for SortWorkload {
     fn max_undecided_rows(&self) -> usize {
         self.limit.map_or(usize::MAX, |limit| limit.saturating_add(MAX_UNDECIDED_ROWS_OVER_LIMIT.max(limit)))
     }
+
+    fn reason_not_to_upload(&self) -> Option<&'static str> {
+        self.suits_top_k.then_some(StockSort::TOP_K_IS_FASTER)
+    }
 }
 
 #[cfg(test)]
@@ -107,8 +113,8 @@ mod tests {
     fn large_partitions_pay_even_if_many_share_the_link() {
         let options = &GpuSortOptions::default();
         let pays = |keys, rows, row_bytes| {
-            let workload = &SortWorkload { partitions: Some(1.0), ..SortWorkload::of_arrays(4, keys, None) };
-            CostModel { options, workload, side_by_side: 16 }.pays_when_warm(flat(rows, row_bytes))
+            let workload = &SortWorkload::of_arrays(4, keys, None, Some(1));
+            CostModel { options, workload, concurrent_partitions: 16 }.pays_when_warm(flat(rows, row_bytes))
         };
         assert!(pays(1, 1_000_000, 24) && pays(1, 1_000_000, 56) && pays(2, 1_000_000, 230));
         assert!(pays(2, 100_000, 24) && !pays(1, 100_000, 24));
@@ -117,14 +123,15 @@ mod tests {
 
     #[test]
     fn values_that_the_cpu_never_copies_do_not_pay_for_the_gpu() {
-        let (options, workload) = (&GpuSortOptions::default(), &SortWorkload::of_arrays(2, 1, None));
+        let options = &GpuSortOptions::default();
+        let workload = &SortWorkload::of_arrays(2, 1, None, None);
         let pays = |key_column: usize, column: ArrayRef| {
             let numbers: ArrayRef = Arc::new(Int32Array::from(vec![0; column.len()]));
             let batch = RecordBatch::try_from_iter([("n", numbers), ("text", column)]).unwrap();
             let data_type = batch.column(key_column).data_type().clone();
             let key = SortKey::new(key_column, data_type, Default::default());
             let size = SizeEstimator::new(&batch.schema(), &[key]).measure(batch.columns(), batch.num_rows());
-            CostModel { options, workload, side_by_side: 1 }.pays_when_warm(size)
+            CostModel { options, workload, concurrent_partitions: 1 }.pays_when_warm(size)
         };
         let documents = |count: usize| Arc::new(StringViewArray::from_iter_values(vec!["x".repeat(20_000); count]));
         let indices = |rows: i32, distinct: i32| Int32Array::from_iter_values((0..rows).map(|row| row % distinct));
@@ -138,7 +145,8 @@ mod tests {
     #[test]
     fn only_a_large_sort_or_many_medium_ones_start_the_gpu() {
         let options = &GpuSortOptions { device: UNTOUCHED, ..GpuSortOptions::default() };
-        let model = CostModel { options, workload: &SortWorkload::of_arrays(4, 3, None), side_by_side: 1 };
+        let model =
+            CostModel { options, workload: &SortWorkload::of_arrays(4, 3, None, None), concurrent_partitions: 1 };
         let takes_gpu = |rows| model.verdict(flat(rows, 28), rows) == Verdict::Gpu;
         // The one blocking thread runs the empty task only after any start in the background.
         let decline = |rows, times| {

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 use super::projection::columns_in_use;
 use crate::exec::stock::StockNodes;
+use crate::options::GpuSortOptions;
 
 /// Below this limit, stock's TopK keeps up with the scan.
 const MIN_LIMIT: usize = 2000;
@@ -35,7 +37,8 @@ impl StockSort {
         let final_projection = top.downcast_ref::<ProjectionExec>();
         let ordered = final_projection.map_or(top, ProjectionExec::input);
         let merge = ordered.downcast_ref::<SortPreservingMergeExec>();
-        let (mut projections, mut below) = (Vec::new(), merge.map_or(ordered, SortPreservingMergeExec::input));
+        let mut projections = Vec::new();
+        let mut below = merge.map_or(ordered, SortPreservingMergeExec::input);
         while let Some(projection) = below.downcast_ref::<ProjectionExec>().filter(|_| merge.is_some()) {
             projections.insert(0, projection);
             below = projection.input();
@@ -72,6 +75,27 @@ impl StockSort {
         self.fetch.is_some_and(|limit| limit < MIN_LIMIT)
     }
 
+    /// Why these nodes have to run, or need less than a sort of all rows. `None` if the GPU can stand for them.
+    pub fn reason_to_run_itself(&self, options: &GpuSortOptions) -> Result<Option<&'static str>> {
+        let known = self.input().equivalence_properties();
+        let (ordered_keys, is_ordered) = match known.oeq_class().is_empty() && known.constants().is_empty() {
+            true => (Vec::new(), false),
+            false => known.extract_common_sort_prefix(self.sort.expr().clone())?,
+        };
+        Ok(match self.fetch {
+            _ if self.input().boundedness().is_unbounded() => Some("its input is unbounded"),
+            _ if is_ordered => Some("its input is already in order"),
+            // Rows that survive a limit have their keys computed again.
+            Some(_) if self.keys().iter().any(|key| is_volatile(&key.expr)) => {
+                Some("it has a limit and a volatile key")
+            }
+            Some(_) if !ordered_keys.is_empty() && !options.is_forced() => {
+                Some("TopK stops early, as its input is in order of the first key")
+            }
+            _ => None,
+        })
+    }
+
     pub fn is_sort_alone(&self) -> bool {
         self.nodes.as_slice().len() == 1
     }
@@ -86,19 +110,10 @@ impl StockSort {
         columns_in_use(self.all_projections()).first().is_some_and(|is_used| is_used.contains(&false))
     }
 
-    pub fn with_input(&self, input: Arc<dyn ExecutionPlan>) -> Result<Self> {
-        Self::recognize_again(&self.nodes.over(input)?)
-    }
-
-    pub fn with_fetch(&self, fetch: Option<usize>) -> Result<Self> {
+    pub fn nodes_with_fetch(&self, fetch: Option<usize>) -> Result<StockNodes> {
         // The sort and the merge take a limit, and the projections do not.
         let limited = |node: Arc<dyn ExecutionPlan>| Ok(node.with_fetch(fetch).unwrap_or(node));
-        Self::recognize_again(&self.nodes.rebuild(Arc::clone(self.input()), limited)?)
-    }
-
-    /// With fresh metrics, and a fresh dynamic filter.
-    pub fn reset(&self) -> Result<Self> {
-        Self::recognize_again(&self.nodes.rebuild(Arc::clone(self.input()), |node| node.reset_state())?)
+        self.nodes.rebuild(Arc::clone(self.input()), limited)
     }
 }
 

@@ -24,10 +24,10 @@ use futures::StreamExt;
 
 use super::nan_footers::NanFields;
 use super::partition_columns::{escape_second_equals, with_folder_names};
-use crate::exec::batches::row_count;
-use crate::exec::context::copy_of;
 use crate::exec::parquet::{PartitionColumns, columns_to_check, is_encrypted};
 use crate::exec::publish::{CreateFile, JobId, Staging, Target, WritingStore};
+use crate::exec::runtime::copy_of;
+use crate::exec::runtime::row_count;
 use crate::exec::stock::plans_as_stock;
 
 type Plan = Arc<dyn ExecutionPlan>;

@@ -25,9 +25,6 @@ pub struct CorrectedWindowExec {
 }
 
 impl CorrectedWindowExec {
-    #[cfg(feature = "proto")]
-    pub const CODEC_NAME: &str = "CorrectedWindowExec";
-
     /// Any other node than a stock window is returned as it is. So is one whose accumulators are being observed.
     pub fn around(node: Plan) -> Plan {
         let is_observed = node.downcast_ref::<BoundedWindowAggExec>().is_some_and(|it| it.state_observer().is_some());
@@ -98,7 +95,6 @@ impl ExecutionPlan for CorrectedWindowExec {
         &self,
         context: &datafusion::physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
     ) -> Result<Option<datafusion_proto::protobuf::PhysicalPlanNode>> {
-        let payload = super::portable::encode_modifiers(&self.stock)?;
-        crate::exec::marker::Marker::encode(Self::CODEC_NAME, payload, &self.stock, context)
+        crate::exec::stock::Marker::encode(self.with_stock(Arc::clone(&self.stock)), &self.stock, context)
     }
 }

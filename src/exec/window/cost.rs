@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -12,8 +11,9 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use super::corrected::window_functions;
 use super::plan::WindowPlan;
 use crate::exec::cost::Workload;
-use crate::exec::input::BufferedInput;
-use crate::table::InputSize;
+use crate::exec::execution::ExecResult;
+use crate::exec::source::{Group, TableRequest};
+use crate::table::{InputSize, SortKey};
 
 const CPU_PER_SORTED_ROW: f64 = 150.0;
 const CPU_PER_MERGED_ROW: f64 = 30.0;
@@ -23,7 +23,7 @@ const CPU_PER_ROW_AND_FIRST_VALUE: f64 = 30.0;
 /// A few batches do not keep all partitions busy.
 const ROWS_PER_BUSY_THREAD: f64 = 20e3;
 const MIN_BUSY_THREADS: f64 = 2.0;
-/// A step launches about as many kernels as so many columns of a sort.
+/// A step launches about as many kernels as this many columns of a sort.
 const COLUMNS_PER_STEP: usize = 3;
 
 /// If this many rows have a tenth of repeats, there are a few thousand groups at most.
@@ -49,16 +49,17 @@ impl WindowWorkload {
                 + CPU_PER_ROW_AND_FIRST_VALUE * first_values as f64
                 + if node.is::<SortExec>() { CPU_PER_SORTED_ROW } else { 0.0 }
                 + if node.is::<SortPreservingMergeExec>() { CPU_PER_MERGED_ROW } else { 0.0 };
-            (time, if plan.chain.mixes_partitions { node.output_partitioning().partition_count() as f64 } else { 1.0 })
+            (time, if plan.mixes_partitions { node.output_partitioning().partition_count() as f64 } else { 1.0 })
         });
-        let columns = plan.chain.columns.keys.len() + COLUMNS_PER_STEP * plan.program.steps.len();
+        let columns = plan.request.keys.len() + COLUMNS_PER_STEP * plan.program.steps.len();
         Self { nodes: nodes.collect(), columns }
     }
 }
 
 impl Workload for WindowWorkload {
     fn cpu_time(&self, size: InputSize) -> f64 {
-        let (rows, busy_threads) = (size.rows as f64, MIN_BUSY_THREADS + size.rows as f64 / ROWS_PER_BUSY_THREAD);
+        let rows = size.rows as f64;
+        let busy_threads = MIN_BUSY_THREADS + rows / ROWS_PER_BUSY_THREAD;
         self.nodes.iter().map(|(per_row, partitions)| rows * per_row / partitions.min(busy_threads)).sum()
     }
 
@@ -68,13 +69,15 @@ impl Workload for WindowWorkload {
 }
 
 /// Whether a sample of the rows so far shows so few groups that a hash aggregate keeps them all in its cache.
-pub fn has_few_groups(plan: &WindowPlan, buffered: &BufferedInput) -> Result<bool> {
-    let batches: Vec<_> = buffered.groups.iter().flat_map(|group| group.batches.iter()).collect();
+pub fn has_few_groups(request: &TableRequest, keys: &[SortKey], read: &[Group]) -> ExecResult<bool> {
+    let batches: Vec<_> = read.iter().flat_map(|group| group.batches.iter()).collect();
     let batches: Vec<_> = batches.iter().step_by(batches.len().div_ceil(SAMPLED_BATCHES).max(1)).collect();
-    let keys = plan.chain.windows().take(1).flat_map(|window| &window.partition_by).collect::<Vec<_>>();
-    let (mut sampled, mut distinct, seed) = (0, HashSet::new(), RandomState::default());
+    let seed = RandomState::default();
+    let mut sampled = 0;
+    let mut distinct = HashSet::new();
     for batch in &batches {
-        let (columns, mut hashes) = (plan.chain.columns.evaluate(batch)?, vec![0; batch.num_rows()]);
+        let columns = request.evaluate(batch)?;
+        let mut hashes = vec![0; batch.num_rows()];
         create_hashes(keys.iter().map(|key| &columns[key.column]), &seed, &mut hashes)?;
         // Rows of one group often stand together, so the sample takes rows that are far apart.
         let sample = hashes.iter().step_by((hashes.len() * batches.len()).div_ceil(SAMPLED_ROWS).max(1));

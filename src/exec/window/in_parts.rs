@@ -3,26 +3,21 @@
 //! A part goes up, and its results come down, in one blocking call. So the CPU can take over before any part.
 
 use std::cell::Cell;
-use std::collections::VecDeque;
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use datafusion::arrow::array::{RecordBatch, make_comparator};
 use datafusion::common::Result;
 use datafusion::common::utils::normalize_float_zero;
-use datafusion::execution::SendableRecordBatchStream;
-use futures::{StreamExt, TryStreamExt, stream};
 
-use super::cost::WindowWorkload;
 use super::plan::WindowPlan;
 use crate::device::Workspace;
-use crate::exec::batches::{Batches, batches_of, holding};
-use crate::exec::error::{ExecError, ExecResult};
-use crate::exec::execution::Execution;
-use crate::exec::fallback::{Backlog, fall_back};
-use crate::exec::gpu::GpuExecution;
-use crate::exec::input::{BufferedInput, Group, Input};
-use crate::exec::memory::{BufferCharges, Charge};
+use crate::exec::driver::{Parts, Remainder};
+use crate::exec::execution::{ExecError, ExecResult, GpuExecution};
+use crate::exec::memory::Charge;
+use crate::exec::source::{Backlog, ChargedRows, HostInput};
 use crate::table::{RoundTrip, RowQueue, TableError, TableResult, partition_point};
 
 /// Larger parts take no less time for each row.
@@ -32,98 +27,77 @@ const MAX_PARTITION_FOOTPRINT: usize = 4 << 30;
 /// What a function's result counts for in the memory pool.
 const RESULT_BYTES: usize = 16;
 
-pub fn execute(execution: Arc<Execution>, plan: Arc<WindowPlan>) -> Result<SendableRecordBatchStream> {
-    let partitions = execution.partition..execution.partition + 1;
-    let mut input = Input::open(&execution, &plan.chain.input, partitions, &plan.size_estimator(), None)?;
-    Ok(Arc::clone(&execution).stream(plan.stock.top().schema(), async move {
-        let mut buffered = BufferedInput::new(&execution);
-        match GpuExecution::choose(&execution, &WindowWorkload::of(&plan), &mut input, &mut buffered).await {
-            Err(cause) => fall_back(&execution, &plan.stock, cause, buffered.into(), input),
-            Ok(gpu) => {
-                let footprint = PART_FOOTPRINT.min(gpu.client.lease_bytes() / 2).min(gpu.account.share() / 8);
-                let (rows, charges, results) = (RowQueue::default(), VecDeque::new(), gpu.account.charge());
-                let mut parts = Parts { gpu, plan, input, rows, charges, results, footprint, has_ended: false };
-                buffered.take_groups().into_iter().for_each(|group| parts.push(group));
-                Ok(parts.into_stream())
-            }
-        }
-    }))
-}
-
-struct Parts {
-    gpu: GpuExecution,
+pub struct WindowInParts {
     plan: Arc<WindowPlan>,
-    input: Input,
-    /// Read, and not returned yet. The first starts a partition.
-    rows: RowQueue,
-    /// Those of each group, with its rows that have not been returned.
-    charges: VecDeque<(BufferCharges, usize)>,
+    /// Read, and not returned yet. The first row starts a partition.
+    queue: ChargedRows,
+    /// The rows of the last part. They stay charged until the consumer has taken it.
+    returned: usize,
     results: Charge,
     /// What a part aims at. It halves whenever a part does not fit.
     footprint: usize,
     has_ended: bool,
 }
 
-impl Parts {
-    fn into_stream(self) -> Batches {
-        let step = async |parts: Option<Self>| -> Result<_> {
-            let Some(mut parts) = parts else { return Ok(None) };
-            Ok(match parts.next().await {
-                Ok(batches) => batches.map(|batches| (batches_of(batches), Some(parts))),
-                Err(cause) => Some((parts.fall_back(cause)?, None)),
-            })
-        };
-        stream::try_unfold(Some(self), step).try_flatten().boxed()
-    }
-
-    fn push(&mut self, group: Group) {
-        group.batches.iter().for_each(|batch| self.rows.push(batch.clone()));
-        self.charges.push_back((group.charges, group.size.rows));
-    }
-
-    async fn next(&mut self) -> ExecResult<Option<Vec<RecordBatch>>> {
-        // The consumer has taken the last part.
-        while self.charges.pop_front_if(|(_, rows)| *rows == 0).is_some() {}
+#[async_trait]
+impl Parts for WindowInParts {
+    async fn next(&mut self, gpu: &GpuExecution, input: &mut HostInput) -> ExecResult<Option<Vec<RecordBatch>>> {
+        self.queue.release(mem::take(&mut self.returned));
         loop {
-            let Some(rows) = self.read_part().await? else { return Ok(None) };
-            let (part, is_one_partition) = (self.rows.clone().take(rows), self.rows_of_first_partition()? == rows);
+            let Some(rows) = self.read_part(gpu, input).await? else { return Ok(None) };
+            let part = self.queue.rows.clone().take(rows);
             let footprint = part.footprint();
-            match self.compute(part, is_one_partition).await {
+            let is_one_partition = self.rows_of_first_partition()? == rows;
+            match self.compute(gpu, part, is_one_partition).await {
                 Err(cause) if cause.is_out_of_room() && !is_one_partition => self.footprint = footprint / 2,
-                batches => return batches.map(|batches| Some(self.remove(rows, batches))),
+                Err(cause) => return Err(cause),
+                Ok(batches) => {
+                    gpu.metrics.gpu_rows.add(rows);
+                    self.queue.rows.take(rows);
+                    self.returned = rows;
+                    return Ok(Some(batches));
+                }
             }
         }
     }
 
-    fn remove(&mut self, mut rows: usize, results: Vec<RecordBatch>) -> Vec<RecordBatch> {
-        self.gpu.metrics.gpu_rows.add(rows);
-        self.rows.take(rows);
-        for (_, left) in &mut self.charges {
-            let taken = rows.min(*left);
-            (*left, rows) = (*left - taken, rows - taken);
-        }
-        results
+    fn give_up(self: Box<Self>, gpu: &GpuExecution, cause: ExecError) -> Result<Remainder> {
+        let mut backlog = Backlog::default();
+        backlog.push(Some(gpu.partition), self.queue.into_stream(Vec::new()));
+        let cause = cause.declined_if_out_of_room("a window partition is too large");
+        Ok(Remainder { cause, backlog, stock: self.plan.stock.clone() })
+    }
+}
+
+impl WindowInParts {
+    /// Takes the rows that `input` has kept.
+    pub fn new(gpu: &GpuExecution, plan: Arc<WindowPlan>, input: &mut HostInput) -> Self {
+        let mut queue = ChargedRows::default();
+        input.buffered.take_groups().into_iter().for_each(|group| queue.push(group));
+        let footprint = PART_FOOTPRINT.min(gpu.client.lease_bytes() / 2).min(gpu.account.share() / 8);
+        Self { plan, queue, returned: 0, results: gpu.account.charge(), footprint, has_ended: false }
     }
 
     /// Reads until the queue starts with a part, and returns its rows.
-    async fn read_part(&mut self) -> ExecResult<Option<usize>> {
+    async fn read_part(&mut self, gpu: &GpuExecution, input: &mut HostInput) -> ExecResult<Option<usize>> {
         loop {
-            let charged = self.charges.back().map_or(Ok(()), |(last, _)| last.try_charge());
-            if self.rows.is_empty() && self.has_ended {
+            let charged = self.queue.try_charge();
+            let rows = &self.queue.rows;
+            if rows.is_empty() && self.has_ended {
                 return Ok(None);
             }
-            if !self.rows.is_empty() && (self.has_ended || charged.is_err() || self.rows.footprint() > self.footprint) {
+            if !rows.is_empty() && (self.has_ended || charged.is_err() || rows.footprint() > self.footprint) {
                 if let Some(rows) = self.whole_partitions()? {
                     return Ok(Some(rows));
                 }
                 charged.map_err(ExecError::PoolExhausted)?;
-                let most = MAX_PARTITION_FOOTPRINT.min(self.gpu.client.device_limit().bytes);
-                if self.rows.footprint() > most {
+                let most = MAX_PARTITION_FOOTPRINT.min(gpu.client.device_limit().bytes);
+                if rows.footprint() > most {
                     return Err(TableError::TooMuchAtOnce(format!("{most} bytes")).into());
                 }
             }
-            match self.input.next().await? {
-                Some(group) => self.push(group),
+            match input.next().await? {
+                Some(group) => self.queue.push(group),
                 None => self.has_ended = true,
             }
         }
@@ -131,7 +105,8 @@ impl Parts {
 
     /// The rows of as many partitions as a part should have, and of at least one. `None` if the first may go on.
     fn whole_partitions(&self) -> ExecResult<Option<usize>> {
-        let (all, wanted) = (self.rows.len(), self.rows.count_within(self.footprint));
+        let all = self.queue.rows.len();
+        let wanted = self.queue.rows.count_within(self.footprint);
         if wanted == all && self.has_ended {
             return Ok(Some(all));
         }
@@ -143,20 +118,20 @@ impl Parts {
     }
 
     fn rows_of_first_partition(&self) -> TableResult<usize> {
-        self.search(1..self.rows.len(), 0, false)
+        self.search(1..self.queue.rows.len(), 0, false)
     }
 
     /// The first of `rows` that is in the partition of `row` if `is_within`, or else the first that is not.
     fn search(&self, rows: Range<usize>, row: usize, is_within: bool) -> TableResult<usize> {
-        let (to_columns, failure) = (self.plan.to_columns(), Cell::new(Ok(())));
+        let failure = Cell::new(Ok(()));
         let columns_at = |row: usize| {
-            let (batch, row) = self.rows.locate(row);
-            to_columns(&batch.slice(row, 1))
+            let (batch, row) = self.queue.rows.locate(row);
+            self.plan.request.evaluate(&batch.slice(row, 1))
         };
         let ours = columns_at(row)?;
         let has_our_keys = |other: usize| -> TableResult<bool> {
             let theirs = columns_at(other)?;
-            for key in self.plan.chain.windows().flat_map(|window| &window.partition_by) {
+            for key in self.plan.program.windows().flat_map(|window| &window.partition_by) {
                 let [ours, theirs] = [&ours, &theirs].map(|columns| match key.merges_zeros {
                     true => normalize_float_zero(&columns[key.column]),
                     false => Arc::clone(&columns[key.column]),
@@ -173,16 +148,25 @@ impl Parts {
         failure.into_inner().map(|()| found)
     }
 
-    async fn compute(&mut self, part: RowQueue, is_one_partition: bool) -> ExecResult<Vec<RecordBatch>> {
+    async fn compute(
+        &mut self,
+        gpu: &GpuExecution,
+        part: RowQueue,
+        is_one_partition: bool,
+    ) -> ExecResult<Vec<RecordBatch>> {
         let result_bytes = part.len() * RESULT_BYTES * self.plan.program.steps.len();
         self.results.try_resize(result_bytes).map_err(ExecError::PoolExhausted)?;
-        let (client, plan, output) = (Arc::clone(&self.gpu.client), Arc::clone(&self.plan), self.gpu.output_options());
-        let computing = self.gpu.metrics.sort_time.timer();
-        let returned = self.gpu.threads.run(move || {
+        let client = Arc::clone(&gpu.client);
+        let plan = Arc::clone(&self.plan);
+        let output = gpu.output_options();
+        let computing = gpu.metrics.sort_time.timer();
+        let returned = gpu.threads.run(move || {
             let trip = |workspace| {
-                let round_trip = RoundTrip { schema: &plan.returned, output, map: None };
+                let of_threads = Arc::clone(&plan);
+                let to_columns = move |batch: &_| of_threads.request.evaluate(batch);
                 let arrange = |stream: &_, table: &_| plan.program.run(stream, table);
-                round_trip.run(plan.table_builder(workspace)?, part.clone(), plan.to_columns(), arrange)
+                let round_trip = RoundTrip { schema: &plan.returned, output, map: None };
+                round_trip.run(plan.request.table_builder(workspace)?, part.clone(), to_columns, arrange)
             };
             match Workspace::leased(&client).map_err(TableError::from).and_then(trip) {
                 // A partition cannot be cut, so it may have whatever is free.
@@ -192,15 +176,8 @@ impl Parts {
         });
         let returned = returned.await?;
         computing.done();
-        self.gpu.metrics.uploaded_bytes.add(returned.uploaded_bytes);
-        self.gpu.metrics.downloaded_bytes.add(returned.downloaded_bytes);
-        Ok(returned.batches.into_iter().map(|batch| self.plan.finish(batch)).collect::<Result<_>>()?)
-    }
-
-    fn fall_back(self, cause: ExecError) -> Result<Batches> {
-        let Self { gpu, plan, input, rows, charges, .. } = self;
-        let backlog = Backlog::of_partition(gpu.partition, holding(batches_of(rows.into_batches().collect()), charges));
-        let cause = cause.declined_if_out_of_room("a window partition is too large");
-        fall_back(&gpu, &plan.stock, cause, backlog, input)
+        gpu.metrics.uploaded_bytes.add(returned.uploaded_bytes);
+        gpu.metrics.downloaded_bytes.add(returned.downloaded_bytes);
+        Ok(returned.batches)
     }
 }

@@ -1,6 +1,7 @@
 //! Windows under faults and cancellation.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
@@ -26,6 +27,8 @@ struct Bench {
     gpu: &'static Gpu,
     session: SessionContext,
     rows: i64,
+    /// Whether a sort takes the window's result.
+    is_sorted: bool,
 }
 
 impl Bench {
@@ -44,11 +47,12 @@ impl Bench {
         let table =
             MemTable::try_new(quarter(0).schema(), vec![vec![quarter(0), quarter(1)], vec![quarter(2), quarter(3)]]);
         session.register_table("t", Arc::new(table.unwrap())).unwrap();
-        Self { faulty, gpu, session, rows }
+        Self { faulty, gpu, session, rows, is_sorted: false }
     }
 
     async fn plan(&self) -> Arc<dyn ExecutionPlan> {
-        self.session.sql(SQL).await.unwrap().create_physical_plan().await.unwrap()
+        let sql = format!("{SQL} {}", if self.is_sorted { "ORDER BY id + 1" } else { "" });
+        self.session.sql(&sql).await.unwrap().create_physical_plan().await.unwrap()
     }
 
     /// Checks the rows, and returns `gpu_rows` and `cpu_rows`.
@@ -59,7 +63,9 @@ impl Bench {
             let [ids, maxima] = [0, 1].map(|column| batch.column(column).as_primitive::<Int64Type>().values());
             pairs.extend(ids.iter().copied().zip(maxima.iter().copied()));
         }
-        pairs.sort();
+        if !self.is_sorted {
+            pairs.sort();
+        }
         let with_maximum = |id| (id, if id + GROUPS < self.rows { id + GROUPS } else { id });
         assert!(pairs.into_iter().eq((0..self.rows).map(with_maximum)));
         Ok(["gpu_rows", "cpu_rows"].map(|name| plan.metrics().unwrap().sum_by_name(name).unwrap().as_usize()))
@@ -77,7 +83,9 @@ impl Bench {
     /// Fails one driver call in each of many runs, and counts the runs that the CPU has finished and those that failed.
     async fn fail_calls(&self, runs: usize) -> (usize, usize) {
         assert_eq!(self.run().await.unwrap(), [self.rows as usize, 0]);
-        let (calls, mut fallbacks, mut errors) = (self.faulty.calls(), 0, 0);
+        let calls = self.faulty.calls();
+        let mut fallbacks = 0;
+        let mut errors = 0;
         for failing in (0..calls).step_by(calls.div_ceil(runs)) {
             let fault = || Err(DeviceError::Fault("a test says so".into()));
             self.faulty.set_hook(move |call, _| if call == failing { fault() } else { Ok(()) });
@@ -104,6 +112,32 @@ async fn a_fault_before_the_first_row_means_the_cpu() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_fault_in_the_next_operator_means_the_cpu_for_both() {
+    let (fallbacks, errors) = Bench { is_sorted: true, ..Bench::new(200, 1 << 30, true) }.fail_calls(usize::MAX).await;
+    assert!(fallbacks > 30 && errors == 0, "{fallbacks} fallbacks and {errors} errors");
+    let (fallbacks, errors) = Bench { is_sorted: true, ..Bench::new(200, 1 << 30, false) }.fail_calls(40).await;
+    assert!(fallbacks == 0 && errors > 20, "{fallbacks} fallbacks and {errors} errors");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_full_card_sends_the_rows_through_the_host_to_the_next_operator() {
+    let bench = Bench { is_sorted: true, ..Bench::new(200, 1 << 30, false) };
+    bench.run().await.unwrap();
+    // By then the window is computed. Each allocation is tried twice.
+    let computed = bench.faulty.calls() * 4 / 5;
+    let refused = AtomicUsize::new(0);
+    bench.faulty.set_hook(move |call, name| {
+        match call > computed && name == "allocate" && refused.fetch_add(1, Relaxed) < 2 {
+            true => Err(DeviceError::OutOfMemory("a test says so".into())),
+            false => Ok(()),
+        }
+    });
+    assert_eq!(bench.run().await.unwrap(), [200, 0]);
+    assert!(bench.faulty.calls() > computed * 5 / 4 + 10);
+    bench.assert_nothing_is_held().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn without_the_fallback_a_fault_is_an_error() {
     let (fallbacks, errors) = Bench::new(200, 1 << 30, false).fail_calls(20).await;
     assert!(fallbacks == 0 && errors > 10, "{fallbacks} fallbacks and {errors} errors");
@@ -117,9 +151,10 @@ async fn the_cpu_takes_over_between_parts() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_query_that_is_dropped_lets_go_of_everything() {
-    for (device_cap, patience) in [1 << 30, 1 << 20].into_iter().flat_map(|cap| [0, 3, 30, 60_000].map(|it| (cap, it)))
+    for (device_cap, patience) in
+        [1 << 30, 1 << 20].into_iter().flat_map(|cap| [0, 3, 30, 31, 60_000, 60_001].map(|it| (cap, it)))
     {
-        let bench = Bench::new(20_000, device_cap, false);
+        let bench = Bench { is_sorted: patience % 2 == 0, ..Bench::new(20_000, device_cap, false) };
         let mut stream = execute_stream(bench.plan().await, bench.session.task_ctx()).unwrap();
         let first = tokio::time::timeout(Duration::from_millis(patience), stream.next()).await;
         assert!(first.map_or(true, |batch| batch.unwrap().is_ok()));

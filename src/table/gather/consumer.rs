@@ -77,7 +77,9 @@ impl Gather {
         let table = order.table();
         let origins = (0..schema.fields().len()).map(|column| Origin::of(&order, &schema, column));
         let origins = origins.collect::<Result<Vec<_>, _>>()?;
-        let (mut columns, mut dictionaries, mut host_bytes_per_row) = (BTreeMap::new(), BTreeMap::new(), 0);
+        let mut columns = BTreeMap::new();
+        let mut dictionaries = BTreeMap::new();
+        let mut host_bytes_per_row = 0;
         for origin in &origins {
             let leaves = match origin {
                 Origin::Placeholder | Origin::Unmoved => Vec::new(),
@@ -115,10 +117,6 @@ impl Gather {
             batching,
             share_chunks: options.share_chunks,
         })
-    }
-
-    pub fn order(&self) -> &Arc<RowOrder> {
-        &self.order
     }
 
     pub fn table(&self) -> &DeviceTable {
@@ -168,7 +166,8 @@ impl Gather {
 
     /// Builds `rows` of a batch, in halves where offsets or a dictionary's keys would overflow.
     fn emit(&self, batch: &Fetched, rows: Range<usize>, out: &mut Vec<RecordBatch>) -> TableResult<()> {
-        let (starts, arrays) = (&self.table().host_starts, |column| &self.table().host_columns[&column].arrays);
+        let starts = &self.table().host_starts;
+        let arrays = |column| &self.table().host_columns[&column].arrays;
         let host_rows = HostRows::locate(starts, batch.host_order.get(rows.clone()).unwrap_or_default());
         let columns = self.origins.iter().enumerate().map(|(column, origin)| match origin {
             Origin::Placeholder => Ok(Arc::new(NullArray::new(rows.len())) as ArrayRef),
@@ -204,7 +203,8 @@ impl Gather {
             Shape::Leaf(index) => Ok(leaf(index)),
             Shape::Struct { fields, validity, children } => {
                 let children = children.iter().map(|child| self.build(child, leaves, rows));
-                let (children, nulls) = (children.collect::<Result<_, _>>()?, leaf(validity).nulls().cloned());
+                let children = children.collect::<Result<_, _>>()?;
+                let nulls = leaf(validity).nulls().cloned();
                 Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), children, nulls, rows.len())?))
             }
             Shape::Dictionary { ranks, key_type } => {
@@ -216,7 +216,8 @@ impl Gather {
 
 impl Origin {
     fn of(order: &RowOrder, schema: &SchemaRef, column: usize) -> Result<Self, ArrowError> {
-        let (table, data_type) = (order.table(), schema.field(column).data_type());
+        let table = order.table();
+        let data_type = schema.field(column).data_type();
         match (table.host_columns.get(&column), table.layout.shapes.get(&column)) {
             _ if data_type.is_null() => Ok(Self::Placeholder),
             (Some(HostColumn { sources: None, .. }), _) if order.is_unsorted() => Ok(Self::Unmoved),

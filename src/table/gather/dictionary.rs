@@ -84,7 +84,9 @@ impl DictionaryBuilder {
         for &id in self.examples.iter().take(MAX_SHARED_VALUES + 2) {
             let is_real = id != DictionaryValues::NULL_ID;
             keys.push(if is_real { ids.len() as u32 } else { 0 });
-            ids.extend(is_real.then_some(id));
+            if is_real {
+                ids.push(id);
+            }
         }
         if ids.len() > MAX_SHARED_VALUES || !fits(ids.len()) {
             return None;

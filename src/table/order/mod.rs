@@ -6,10 +6,12 @@
 mod alphabet;
 mod boundaries;
 mod fixed;
+mod grouped;
 mod rounds;
 mod row_order;
 mod steps;
 mod strings;
 
+pub use self::grouped::GroupedOrder;
 pub use self::rounds::{look_up, rank_rows, rank_values};
 pub use self::row_order::RowOrder;

@@ -45,11 +45,18 @@ impl RowOrder {
     /// The rows of the slots whose bits are set.
     ///
     /// # Safety
-    /// `slots` has a bit for each row of this order, and both were made on `stream`.
+    /// `slots` has a bit for each row of this order. Both were made on `stream`, or it keeps them alive.
     pub unsafe fn only(&self, stream: &Stream, slots: &BitIndex) -> DeviceResult<Self> {
         // SAFETY: by the caller's contract.
-        let indices = unsafe { look_up(stream, &self.indices, &slots.positions, slots.set_bits) }?;
-        Ok(Self { table: Arc::clone(&self.table), indices, rows: slots.set_bits, is_unsorted: false })
+        unsafe { self.at_slots(stream, &slots.positions, slots.set_bits) }
+    }
+
+    /// # Safety
+    /// `slots` has `rows` slots of this order, as u32. Both were made on `stream`, or it keeps them alive.
+    pub unsafe fn at_slots(&self, stream: &Stream, slots: &DeviceBuffer, rows: usize) -> DeviceResult<Self> {
+        // SAFETY: by the caller's contract.
+        let indices = unsafe { look_up(stream, &self.indices, slots, rows) }?;
+        Ok(Self { table: Arc::clone(&self.table), indices, rows, is_unsorted: false })
     }
 
     /// Goes over to a table with further columns.

@@ -8,8 +8,8 @@ use arrow::datatypes::{DataType, i256};
 
 use super::frames::limbs;
 use super::navigation::Sources;
-use super::ordered::OrderedRows;
 use super::program::{Frame, Window};
+use super::slots::Slots;
 use crate::algorithm::tuning::{MAP_THREADS, TREE_FAN_OUT};
 use crate::algorithm::{RawBitIndex, map_blocks};
 use crate::device::{DeviceBuffer, DevicePtr, DeviceResult, Kernel, Stream};
@@ -61,7 +61,8 @@ const COUNT_FRAMES: Kernel<AggregateArgs> = Kernel::new(c"count_frames", MAP_THR
 
 impl Aggregate {
     const fn new([load, build, aggregate]: [&'static CStr; 3], value_bytes: usize) -> Self {
-        let (load, build) = (Kernel::new(load, MAP_THREADS), Kernel::new(build, MAP_THREADS));
+        let load = Kernel::new(load, MAP_THREADS);
+        let build = Kernel::new(build, MAP_THREADS);
         Self { load, build, aggregate: Kernel::new(aggregate, MAP_THREADS), value_bytes }
     }
 
@@ -73,7 +74,9 @@ impl Aggregate {
         let rows = args.rows as usize;
         let levels: Vec<_> = successors(Some(rows), |&size| (size > 1).then(|| size.div_ceil(TREE_FAN_OUT))).collect();
         let allocate = || stream.allocate::<u8>(levels.iter().sum::<usize>() * self.value_bytes);
-        let (tree, prefixes, suffixes) = (allocate()?, allocate()?, allocate()?);
+        let tree = allocate()?;
+        let prefixes = allocate()?;
+        let suffixes = allocate()?;
         let mut args = AggregateArgs { tree: tree.ptr(), prefixes: prefixes.ptr(), suffixes: suffixes.ptr(), ..args };
         // SAFETY: by the caller's contract, and each buffer has all levels. The top one has no blocks to build.
         unsafe {
@@ -82,7 +85,8 @@ impl Aggregate {
                 return Ok(false);
             }
             for &size in &levels[..levels.len() - 1] {
-                (args.level_begin, args.level_size) = (args.level_begin + args.level_size, size as u32);
+                args.level_begin += args.level_size;
+                args.level_size = size as u32;
                 stream.launch(&self.build, map_blocks(size), &args)?;
             }
             stream.launch(&self.aggregate, map_blocks(rows), &args)?;
@@ -91,12 +95,7 @@ impl Aggregate {
     }
 }
 
-fn args_over(
-    ordered: &mut OrderedRows,
-    window: &Window,
-    frame: Frame,
-    out: &DeviceColumn,
-) -> TableResult<AggregateArgs> {
+fn args_over(ordered: &mut Slots, window: &Window, frame: Frame, out: &DeviceColumn) -> TableResult<AggregateArgs> {
     Ok(AggregateArgs {
         order: ordered.indices(),
         frames: ordered.frames(window, frame)?,
@@ -107,13 +106,9 @@ fn args_over(
     })
 }
 
-pub fn count(
-    ordered: &mut OrderedRows,
-    window: &Window,
-    counted: Option<usize>,
-    frame: Frame,
-) -> TableResult<DeviceColumn> {
-    let (counts, valid) = (ordered.new_column(&DataType::Int64, false)?, ordered.valid_slots(counted)?);
+pub fn count(ordered: &mut Slots, window: &Window, counted: Option<usize>, frame: Frame) -> TableResult<DeviceColumn> {
+    let counts = ordered.new_column(&DataType::Int64, false)?;
+    let valid = ordered.valid_slots(counted)?;
     let args = AggregateArgs { valid: valid.raw(), ..args_over(ordered, window, frame, &counts)? };
     // SAFETY: the index and the frames are of this order, and `counts` has 8 bytes for each row.
     unsafe { ordered.stream.launch(&COUNT_FRAMES, map_blocks(ordered.rows()), &args) }?;
@@ -121,10 +116,11 @@ pub fn count(
 }
 
 /// The row of each frame that comes first in the order of `value`. Ranks stand in for values of any type.
-pub fn least(ordered: &mut OrderedRows, window: &Window, value: &SortKey, frame: Frame) -> TableResult<Sources> {
+pub fn least(ordered: &mut Slots, window: &Window, value: &SortKey, frame: Frame) -> TableResult<Sources> {
     let ranks = rank_rows(ordered.stream, ordered.order.table(), value)?;
     let sources = ordered.new_column(&DataType::UInt32, false)?;
-    let (values, examples) = (ranks.of_rows.ptr(), ranks.examples.ptr());
+    let values = ranks.of_rows.ptr();
+    let examples = ranks.examples.ptr();
     let args = AggregateArgs { values, examples, ..args_over(ordered, window, frame, &sources)? };
     // SAFETY: each row has a rank, each rank has an example, and `sources` has a u32 for each row.
     unsafe { MINIMUM.run(ordered.stream, args) }?;
@@ -132,14 +128,16 @@ pub fn least(ordered: &mut OrderedRows, window: &Window, value: &SortKey, frame:
 }
 
 pub fn sum(
-    ordered: &mut OrderedRows,
+    ordered: &mut Slots,
     window: &Window,
     value: usize,
     frame: Frame,
     is_average: bool,
 ) -> TableResult<DeviceColumn> {
-    let (stream, sums) = (ordered.stream, ordered.new_column(&window.result_type, true)?);
-    let (args, valid) = (args_over(ordered, window, frame, &sums)?, ordered.valid_slots(Some(value))?);
+    let stream = ordered.stream;
+    let sums = ordered.new_column(&window.result_type, true)?;
+    let args = args_over(ordered, window, frame, &sums)?;
+    let valid = ordered.valid_slots(Some(value))?;
     let values = ordered.table().flat_column(value)?;
     let width = fixed_width(&values.data_type)?;
     if width != sums.storage.stride() || width % 4 != 0 {

@@ -1,8 +1,8 @@
 //! The launch plan of `kernels/window/distinct.cuh`.
 
 use super::aggregates::check_overflow;
-use super::ordered::OrderedRows;
 use super::program::{Frame, Window};
+use super::slots::Slots;
 use crate::algorithm::tuning::MAP_THREADS;
 use crate::algorithm::{Algorithm, Pairs, RawBitIndex, bit_width, exclusive_scan, map_blocks, sort};
 use crate::device::{DevicePtr, Kernel};
@@ -32,13 +32,14 @@ const WRITE_DISTINCT_TOTALS: Kernel<DistinctArgs> = Kernel::new(c"write_distinct
 
 /// The sum of each frame's distinct values, or else their count.
 pub fn total(
-    ordered: &mut OrderedRows,
+    ordered: &mut Slots,
     window: &Window,
     value: &SortKey,
     frame: Frame,
     is_sum: bool,
 ) -> TableResult<DeviceColumn> {
-    let (stream, rows) = (ordered.stream, ordered.rows());
+    let stream = ordered.stream;
+    let rows = ordered.rows();
     let ranks = rank_rows(stream, ordered.order.table(), value)?;
     // SAFETY: the order has an index for each slot, and each row has a rank.
     let keys = unsafe { look_up(stream, &ranks.of_rows, ordered.order.indices(), rows) }?;
@@ -46,8 +47,10 @@ pub fn total(
     let slots = Pairs { keys, values: stream.allocate::<u32>(rows)?, numbered: true, count: rows, bits };
     let by_value = sort(stream, slots, Algorithm::Auto)?;
 
-    let (totals, valid) = (ordered.new_column(&window.result_type, is_sum)?, ordered.valid_slots(Some(value.column))?);
-    let (frames, changes) = (ordered.frames(window, frame)?, stream.filled::<u64>(rows + 1, 0)?);
+    let totals = ordered.new_column(&window.result_type, is_sum)?;
+    let valid = ordered.valid_slots(Some(value.column))?;
+    let frames = ordered.frames(window, frame)?;
+    let changes = stream.filled::<u64>(rows + 1, 0)?;
     let high_changes = is_sum.then(|| stream.filled::<u64>(rows + 1, 0)).transpose()?;
     let has_overflowed = stream.filled::<u32>(1, 0)?;
     let values = ordered.table().flat_column(value.column)?;

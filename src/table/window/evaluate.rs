@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::new_null_array;
 
 use super::navigation::{find_sources, take};
-use super::ordered::OrderedRows;
 use super::program::{Function, Step, Window, WindowProgram};
+use super::slots::Slots;
 use super::{aggregates, distinct, ranks};
 use crate::device::Stream;
 use crate::table::device_table::DeviceTable;
@@ -16,14 +16,14 @@ use crate::table::order::RowOrder;
 impl WindowProgram {
     /// The rows to return, of a table that has the results beside the columns of `table`.
     pub fn run(&self, stream: &Stream, table: &Arc<DeviceTable>) -> TableResult<RowOrder> {
-        let mut ordered = OrderedRows::new(stream, RowOrder::unsorted(stream, table)?);
+        let mut ordered = Slots::new(stream, RowOrder::unsorted(stream, table)?);
         for (index, step) in self.steps.iter().enumerate() {
             match step {
                 Step::Sort(keys) => {
                     let table = Arc::clone(ordered.order.table());
                     // The sort may use the memory of the last order.
                     drop(ordered);
-                    ordered = OrderedRows::new(stream, RowOrder::new(stream, &table, keys, None, &[])?);
+                    ordered = Slots::new(stream, RowOrder::new(stream, &table, keys, None, &[])?);
                 }
                 Step::Window(window) => {
                     // No later step can read the last one's result, so only the ranks that pass a filter matter.
@@ -34,20 +34,23 @@ impl WindowProgram {
                     let highest = filters.filter_map(|filter| u32::try_from(*filter.ranks.end()).ok()).min();
                     let extended = Arc::new(evaluate(&mut ordered, window, highest)?);
                     stream.keep_alive(&extended);
-                    ordered.order.set_table(extended);
+                    ordered.grouped.order.set_table(extended);
                     // That frees the function's scratch memory, and notices a cancellation.
                     stream.synchronize()?;
                 }
             }
         }
-        let order =
-            if self.returns_sorted { ordered.order } else { RowOrder::unsorted(stream, ordered.order.table())? };
+        let order = if self.returns_sorted {
+            ordered.grouped.order
+        } else {
+            RowOrder::unsorted(stream, ordered.order.table())?
+        };
         ranks::filter(stream, order, &self.filters)
     }
 }
 
 /// The table with the window's column.
-fn evaluate(ordered: &mut OrderedRows, window: &Window, highest_rank: Option<u32>) -> TableResult<DeviceTable> {
+fn evaluate(ordered: &mut Slots, window: &Window, highest_rank: Option<u32>) -> TableResult<DeviceTable> {
     let null = || new_null_array(&window.result_type, 1);
     let column = match &window.function {
         Function::Shift { value, counted, steps, default } => {

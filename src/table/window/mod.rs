@@ -9,8 +9,8 @@ mod distinct;
 mod evaluate;
 mod frames;
 mod navigation;
-mod ordered;
 mod program;
 mod ranks;
+mod slots;
 
 pub use self::program::{Bound, Frame, Function, RangeOffset, RankFilter, Ranking, Step, Window, WindowProgram};

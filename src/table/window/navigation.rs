@@ -6,8 +6,8 @@ use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 
 use super::frames::within_reach;
-use super::ordered::OrderedRows;
 use super::program::{Frame, Window};
+use super::slots::Slots;
 use crate::algorithm::tuning::MAP_THREADS;
 use crate::algorithm::{RawBitIndex, map_blocks};
 use crate::device::{DevicePtr, Kernel, Stream};
@@ -49,13 +49,14 @@ pub struct Sources(pub(super) DeviceColumn);
 
 /// The rows that lie `steps` from the current one, or from an end of its `frame` if there is one.
 pub fn find_sources(
-    ordered: &mut OrderedRows,
+    ordered: &mut Slots,
     window: &Window,
     counted: Option<usize>,
     steps: i64,
     frame: Option<Frame>,
 ) -> TableResult<Sources> {
-    let (sources, candidates) = (ordered.new_column(&DataType::UInt32, false)?, ordered.valid_slots(counted)?);
+    let sources = ordered.new_column(&DataType::UInt32, false)?;
+    let candidates = ordered.valid_slots(counted)?;
     let args = NavigationArgs {
         order: ordered.indices(),
         candidates: candidates.raw(),
@@ -74,13 +75,14 @@ pub fn find_sources(
 /// The table with one more column, `result`, which has the values that `column` has in the `sources`.
 /// `default` is an array of one value, for rows without a source. Only for a scalar type can the device fill one in.
 pub fn take(
-    ordered: &OrderedRows,
+    ordered: &Slots,
     column: usize,
     Sources(sources): Sources,
     default: ArrayRef,
     result: usize,
 ) -> TableResult<DeviceTable> {
-    let (table, is_scalar) = (ordered.table(), is_scalar(default.data_type()));
+    let table = ordered.table();
+    let is_scalar = is_scalar(default.data_type());
     if table.layout.type_of(column) != Some(default.data_type()) {
         return Err(invalid("a default must have its column's type"));
     }
@@ -102,11 +104,24 @@ pub fn take(
         0 if is_scalar => Some(ordered.stream.write(&bytes_of(&default))?),
         0 => return Err(invalid("this default needs its column on the host")),
     };
-    table.with_column_like(result, column, |leaf| {
-        let fallback = fallback.as_ref().map(|value| value.ptr());
-        // SAFETY: by the invariant of `Sources`. A default is of the column's one leaf.
-        unsafe { take_leaf(ordered.stream, leaf, &sources, table.rows, fallback) }.map(Arc::new)
+    table.with_column_like(result, column, |leaf, dictionary| {
+        let null_rank = dictionary.map(|dictionary| ordered.stream.write(&[dictionary.rank_of_null()])).transpose()?;
+        let filler = match (&fallback, &null_rank) {
+            (Some(value), _) => Filler::Default(value.ptr()),
+            (None, Some(rank)) => Filler::Null(rank.ptr()),
+            (None, None) => Filler::NullOverZeros,
+        };
+        // SAFETY: by the invariant of `Sources`. A default is of the column's one leaf, and a rank is a u32.
+        unsafe { take_leaf(ordered.stream, leaf, &sources, table.rows, filler) }.map(Arc::new)
     })
+}
+
+/// What a row without a source gets. A pointer is to one value of the leaf's type.
+enum Filler {
+    Default(DevicePtr),
+    Null(DevicePtr),
+    /// Zeros are a valid value of every type, such as the empty string.
+    NullOverZeros,
 }
 
 fn bytes_of(scalar: &ArrayRef) -> Vec<u8> {
@@ -118,28 +133,30 @@ fn bytes_of(scalar: &ArrayRef) -> Vec<u8> {
 }
 
 /// # Safety
-/// `sources` has `rows` u32, each a row of `leaf` or `rows`. A `fallback` is one value of the leaf's type.
+/// `sources` has `rows` u32, each a row of `leaf` or `rows`. The `filler` is for this leaf.
 unsafe fn take_leaf(
     stream: &Stream,
     leaf: &DeviceColumn,
     sources: &DeviceColumn,
     rows: usize,
-    fallback: Option<DevicePtr>,
+    filler: Filler,
 ) -> TableResult<DeviceColumn> {
-    // Zeros are an empty string, and a rank that every dictionary has.
     let zeros = stream.filled::<u8>(leaf.storage.stride().max(1), 0)?;
-    let (values, validity) =
-        (stream.allocate::<u8>(leaf.storage.bytes(rows))?, stream.allocate::<u8>(bitmap_bytes(rows))?);
+    let values = stream.allocate::<u8>(leaf.storage.bytes(rows))?;
+    let validity = stream.allocate::<u8>(bitmap_bytes(rows))?;
     let args = TakeArgs {
         sources: sources.values.ptr(),
         values: if leaf.storage == Storage::Fixed(0) { DevicePtr::NULL } else { leaf.values.ptr() },
         validity: leaf.validity_ptr(),
-        fallback: fallback.unwrap_or(zeros.ptr()),
+        fallback: match filler {
+            Filler::Default(value) | Filler::Null(value) => value,
+            Filler::NullOverZeros => zeros.ptr(),
+        },
         out: values.ptr(),
         out_validity: validity.ptr(),
         rows: rows as u32,
         width: leaf.storage.stride() as u32,
-        is_fallback_valid: fallback.is_some().into(),
+        is_fallback_valid: matches!(filler, Filler::Default(_)).into(),
     };
     // SAFETY: by the caller's contract, and both outputs have room for all rows.
     unsafe { stream.launch(&TAKE_VALUES, map_blocks(rows), &args) }?;

@@ -18,6 +18,15 @@ pub struct WindowProgram {
     pub returns_sorted: bool,
 }
 
+impl WindowProgram {
+    pub fn windows(&self) -> impl Iterator<Item = &Window> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Window(window) => Some(window.as_ref()),
+            Step::Sort(_) => None,
+        })
+    }
+}
+
 #[derive(Clone)]
 pub enum Step {
     Sort(Vec<SortKey>),

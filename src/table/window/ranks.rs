@@ -2,8 +2,8 @@
 
 use arrow::datatypes::DataType;
 
-use super::ordered::OrderedRows;
 use super::program::{RankFilter, Ranking, Window};
+use super::slots::Slots;
 use crate::algorithm::tuning::MAP_THREADS;
 use crate::algorithm::{BitIndex, MAX_ROWS, RawBitIndex, map_blocks};
 use crate::device::{DevicePtr, Kernel, Stream};
@@ -39,7 +39,7 @@ const FILTER_RANKS: Kernel<RankFilterArgs> = Kernel::new(c"filter_ranks", MAP_TH
 
 /// With a `highest` rank, all above it are `u64::MAX`.
 pub fn rank(
-    ordered: &mut OrderedRows,
+    ordered: &mut Slots,
     window: &Window,
     ranking: Ranking,
     buckets: u64,
@@ -72,7 +72,8 @@ pub fn filter(stream: &Stream, order: RowOrder, filters: &[RankFilter]) -> Table
         return Ok(order);
     }
     stream.keep_alive(order.table());
-    let (indices, rows) = (order.indices().ptr(), order.rows());
+    let indices = order.indices().ptr();
+    let rows = order.rows();
     let launches = filters.iter().map(|filter| match order.table().flat_column(filter.column)? {
         ranks if ranks.data_type == DataType::UInt64 => {
             let (least, most) = filter.ranks.clone().into_inner();

@@ -16,7 +16,7 @@ use datafusion::prelude::SessionContext;
 use crate::harness::*;
 
 /// `rest` follows the path in the statement.
-async fn copy(session: &SessionContext, query: &str, to: &Path, rest: &str) -> Outcome {
+pub async fn copy(session: &SessionContext, query: &str, to: &Path, rest: &str) -> Outcome {
     run(session, &copy_statement(query, to, rest)).await
 }
 
@@ -39,7 +39,7 @@ pub fn is_empty(folder: &Path) -> bool {
 
 /// A metric of the node that writes, which must be ours.
 #[track_caller]
-fn writer_metric(outcome: &Outcome, name: &str) -> usize {
+pub fn writer_metric(outcome: &Outcome, name: &str) -> usize {
     assert_eq!(outcome.plan.name(), "GpuParquetSinkExec", "{}", outcome.plan_text());
     metric_of(outcome.plan.as_ref(), name)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::*;
-use datafusion::arrow::compute::{SortOptions, cast, concat, sort_to_indices, take};
+use datafusion::arrow::compute::{SortOptions, cast, sort_to_indices, take};
 use datafusion::arrow::datatypes::{DataType, TimeUnit, UInt64Type, i256};
 use datafusion::prelude::SessionConfig;
 use datafusion_gpu_sort::GpuTable;
@@ -11,7 +11,7 @@ use rand::prelude::*;
 
 use super::reference::{Frame, Function, Units, Window, array_of_integers};
 use super::{assert_placed_as, is_forced};
-use crate::generate::{Generator, decode, flat_types, nested_types};
+use crate::generate::{Generator, flat_types, nested_types, within_stocks_limits};
 use crate::harness::*;
 use crate::resident::table_with_decoys;
 
@@ -49,15 +49,6 @@ fn modest_numbers(random: &mut StdRng, data_type: &DataType, rows: usize, spread
     match data_type {
         DataType::Float64 => Arc::new(values.map(|value| Some(value? as f64 / 4.0)).collect::<Float64Array>()),
         _ => array_of_integers(&values.map(|value| value.map(i256::from_i128)).collect::<Vec<_>>(), data_type),
-    }
-}
-
-/// Arrow cannot join the batches of these types for DataFusion's sort and windows, which then fail.
-fn within_stocks_limits(data_type: DataType) -> DataType {
-    match data_type {
-        DataType::Dictionary(_, values) => DataType::Dictionary(DataType::Int32.into(), values),
-        DataType::RunEndEncoded(_, values) => values.data_type().clone(),
-        other => other,
     }
 }
 
@@ -102,11 +93,6 @@ fn draw_table(random: &mut StdRng, is_for_device: bool) -> Table {
         first += rows;
     }
     Table { columns: (0..types.len()).map(|column| whole_column(&batches, column)).collect(), batches }
-}
-
-fn whole_column(batches: &[RecordBatch], column: usize) -> ArrayRef {
-    let arrays: Vec<_> = batches.iter().map(|batch| decode(batch.column(column))).collect();
-    concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>()).unwrap()
 }
 
 fn draw_frame(random: &mut StdRng, units: Units) -> (Frame, String) {
@@ -274,5 +260,12 @@ async fn random_windows_equal_their_definition_on_the_device() {
 async fn random_windows_equal_their_definition_on_the_cpu() {
     for seed in 0..seed_count(400) {
         check(seed, cpu_config()).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_windows_equal_their_definition_under_the_default_options() {
+    for seed in 0..seed_count(60) {
+        check(seed, default_config()).await;
     }
 }

@@ -9,16 +9,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{iter, mem};
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
 use futures::future::BoxFuture;
 
 use crate::device::{GpuClient, LEASES_PER_CLIENT, Workspace};
-use crate::exec::error::{ExecResult, caller_error};
-use crate::exec::gpu::GpuExecution;
-use crate::exec::metrics::PartitionMetrics;
-use crate::exec::sort::keys::SortKeys;
-use crate::exec::sort::plan::OutputForm;
+use crate::exec::download::Output;
+use crate::exec::execution::{ExecResult, GpuExecution, PartitionMetrics};
+use crate::exec::source::TableRequest;
 use crate::table::{OutputOptions, Part, RoundTrip, TableError, TableResult, Threads, in_parallel};
 
 /// Two jobs wait for a lease, so that no lease lies idle while the next part is cut.
@@ -29,7 +28,7 @@ const MAX_FOOTPRINT: usize = 256 << 20;
 const FIXED_DEVICE_BYTES: usize = 32 << 10;
 /// Halving a part isolates one huge row in fewer steps than this. More failures mean that the device is full.
 const MAX_FAILURES: usize = 64;
-/// A run is kept, spilled and freed in blocks: so many to a part, and of at most so many rows.
+/// A run is kept, spilled and freed in blocks. A part is cut into this many, or into more if they would be too long.
 const BLOCKS_PER_PART: usize = 32;
 const MAX_BLOCK_ROWS: usize = 8192;
 
@@ -41,14 +40,14 @@ pub enum Destination {
     /// A run that is written at once.
     Disk,
     /// The consumer.
-    Output(OutputForm),
+    Output(Output),
 }
 
 /// Runs the jobs of one sort.
 pub struct JobRunner {
     client: Arc<GpuClient>,
     threads: Threads,
-    pub keys: Arc<SortKeys>,
+    pub request: Arc<TableRequest>,
     /// Runs carry their computed keys: a volatile one would not come out the same again.
     pub run_schema: SchemaRef,
     batch_rows: usize,
@@ -60,12 +59,12 @@ pub struct JobRunner {
 }
 
 impl JobRunner {
-    pub fn new(gpu: &GpuExecution, keys: &Arc<SortKeys>) -> Self {
+    pub fn new(gpu: &GpuExecution, request: &Arc<TableRequest>) -> Self {
         Self {
             client: Arc::clone(&gpu.client),
             threads: gpu.threads.clone(),
-            keys: Arc::clone(keys),
-            run_schema: keys.extended_schema(),
+            request: Arc::clone(request),
+            run_schema: request.table_schema(),
             batch_rows: gpu.batch_rows(),
             runs_share_chunks: gpu.account.is_unbounded(),
             metrics: Arc::clone(&gpu.metrics),
@@ -79,19 +78,29 @@ impl JobRunner {
 
     fn with_keys(&self, input: &Part) -> TableResult<Part> {
         let extended = in_parallel(input.batches().collect(), |batch| {
-            let columns = self.keys.append_to(&batch).map_err(caller_error)?;
+            let columns = self.request.evaluate(&batch)?;
             RecordBatch::try_new(Arc::clone(&self.run_schema), columns).map_err(TableError::Arrow)
         })?;
         Ok(Part::of(extended.into_iter().collect()))
     }
 
+    /// A block of a run, as it came from the input.
+    pub fn without_keys(&self, block: &RecordBatch) -> Result<RecordBatch> {
+        let columns = block.columns()[..self.request.input.fields().len()].to_vec();
+        let rows = RecordBatchOptions::new().with_row_count(Some(block.num_rows()));
+        Ok(RecordBatch::try_new_with_options(Arc::clone(&self.request.input), columns, &rows)?)
+    }
+
     /// A part that does not fit is halved until it does. Returns the sorted pieces, in order.
     fn sort(&self, job: &Job) -> TableResult<Vec<Vec<RecordBatch>>> {
-        let whole = match job.is_input && self.keys.any_computed() {
+        let whole = match job.is_input && !self.request.added.is_empty() {
             true => Cow::Owned(self.with_keys(&job.part)?),
             false => Cow::Borrowed(&job.part),
         };
-        let (mut pieces, mut sorted, mut failures, mut limit) = (vec![whole], Vec::new(), 0, job.limit);
+        let mut pieces = vec![whole];
+        let mut sorted = Vec::new();
+        let mut failures = 0;
+        let mut limit = job.limit;
         while limit != Some(0)
             && let Some(mut piece) = pieces.pop()
         {
@@ -107,7 +116,7 @@ impl JobRunner {
                     let least = footprint_within(self.client.lease_bytes()) / 16;
                     self.footprint.fetch_min((job.part.footprint() / 4 * 3).max(least), Relaxed);
                     let half = piece.footprint() / 2;
-                    let first = piece.to_mut().take_first(half, &self.keys.columns, iter::empty())?;
+                    let first = piece.to_mut().take_first(half, &self.request.keys, iter::empty())?;
                     pieces.extend([piece, Cow::Owned(first)]);
                 }
                 Err(error) => return Err(error),
@@ -122,10 +131,10 @@ impl JobRunner {
         let (schema, output, map) = match &job.destination {
             Destination::Host => (&self.run_schema, blocks(self.runs_share_chunks), None),
             Destination::Disk => (&self.run_schema, blocks(true), None),
-            Destination::Output(form) => (&form.schema, OutputOptions::new(self.batch_rows), form.map.clone()),
+            Destination::Output(output) => (&output.columns, OutputOptions::new(self.batch_rows), output.batch_map()),
         };
         let round_trip = RoundTrip { schema, output, map };
-        let sorted = round_trip.sort(&Workspace::leased(&self.client)?, piece, &self.keys.columns, limit)?;
+        let sorted = round_trip.sort(&Workspace::leased(&self.client)?, piece, &self.request.keys, limit)?;
         self.metrics.uploaded_bytes.add(sorted.uploaded_bytes);
         self.metrics.downloaded_bytes.add(sorted.downloaded_bytes);
         Ok(sorted.batches)
@@ -173,7 +182,8 @@ impl JobQueue {
     }
 
     pub fn start(&mut self, runner: &Arc<JobRunner>, job: Job) {
-        let (shared, job) = (Arc::clone(runner), Arc::new(job));
+        let shared = Arc::clone(runner);
+        let job = Arc::new(job);
         self.0.push_back((Arc::clone(&job), runner.threads.run(move || shared.sort(&job))));
     }
 

@@ -9,9 +9,9 @@ use futures::future::try_join_all;
 
 use super::jobs::{Destination, Job, JobQueue, JobRunner};
 use super::runs::SortedRun;
-use crate::exec::batches::{Batches, batches_of, holding};
-use crate::exec::error::ExecResult;
+use crate::exec::execution::ExecResult;
 use crate::exec::memory::Charge;
+use crate::exec::runtime::{Batches, batches_of, holding};
 use crate::table::{Part, RowQueue};
 
 /// Where the rows of one run come from.
@@ -84,7 +84,8 @@ impl Merge {
         while !self.jobs.is_full() && self.limit != Some(0) {
             let footprint = footprint.min(self.runner.footprint());
             let range = self.cut_range(footprint).await?;
-            let (rows, limit) = (range.len(), self.limit);
+            let rows = range.len();
+            let limit = self.limit;
             if rows == 0 {
                 break;
             }
@@ -101,7 +102,7 @@ impl Merge {
         try_join_all(unfinished.map(|(source, loaded)| source.load(loaded, window)).collect::<Vec<_>>()).await?;
 
         let unfinished = (0..self.sources.len()).filter(|&run| self.sources[run].has_unread());
-        let range = self.loaded.take_first(footprint, &self.runner.keys.columns, unfinished)?;
+        let range = self.loaded.take_first(footprint, &self.runner.request.keys, unfinished)?;
         for (source, loaded) in self.sources.iter_mut().zip(&self.loaded.runs) {
             if let Source::Host { charge, memory_of_last_blocks } = source {
                 charge.shrink_to(memory_of_last_blocks[loaded.batch_count()]);

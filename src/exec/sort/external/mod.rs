@@ -8,10 +8,10 @@
 
 mod jobs;
 mod merge;
+mod parts;
 mod reservation;
 mod run_set;
 mod runs;
 mod sorter;
-mod unsorted;
 
-pub use self::sorter::ExternalSort;
+pub use self::parts::SortInParts;

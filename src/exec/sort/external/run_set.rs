@@ -11,12 +11,12 @@ use datafusion::physical_plan::SpillManager;
 use super::jobs::{Destination, JobRunner};
 use super::merge::Merge;
 use super::runs::{HostRun, SortedRun};
-use crate::exec::batches::Batches;
-use crate::exec::error::{ExecError, ExecResult};
+use crate::exec::download::Output;
 use crate::exec::execution::Execution;
+use crate::exec::execution::{ExecError, ExecResult};
+use crate::exec::memory::DiskWriter;
 use crate::exec::memory::{Charge, MemoryAccount};
-use crate::exec::sort::plan::OutputForm;
-use crate::exec::spill::DiskWriter;
+use crate::exec::runtime::Batches;
 
 /// A range has a slice of every run. Slices smaller than this cost more than a further pass does.
 const MIN_SLICE_FOOTPRINT: usize = 64 << 10;
@@ -46,8 +46,8 @@ pub struct RunSet {
 
 impl RunSet {
     pub fn new(execution: &Execution, runner: &Arc<JobRunner>, limit: Option<usize>) -> Self {
-        let (runtime, compression) =
-            (execution.context.runtime_env(), execution.context.session_config().spill_compression());
+        let runtime = execution.context.runtime_env();
+        let compression = execution.context.session_config().spill_compression();
         let max_open_files = match runtime.disk_manager.max_spill_merge_fan_in() {
             0 => MAX_FILES_TO_MERGE,
             configured => configured.min(MAX_FILES_TO_MERGE),
@@ -96,13 +96,13 @@ impl RunSet {
     }
 
     /// Starts the last merge, after any passes that it takes to get the runs down to its fan-in.
-    pub async fn start_output(&mut self, form: OutputForm, footprint: usize) -> ExecResult<()> {
+    pub async fn start_output(&mut self, output: Output, footprint: usize) -> ExecResult<()> {
         let (fan_in, destination) = match self.runs_on_disk() {
             0 => (fan_in(footprint), Destination::Host),
             _ => (self.reserve_readers(footprint)?, Destination::Disk),
         };
         self.merge_down(0, fan_in, destination, footprint).await?;
-        self.merge = Some(Merge::new(&self.runner, mem::take(&mut self.runs), Destination::Output(form), self.limit));
+        self.merge = Some(Merge::new(&self.runner, mem::take(&mut self.runs), Destination::Output(output), self.limit));
         Ok(())
     }
 
@@ -153,7 +153,8 @@ impl RunSet {
         // If there is no disk, the stock sort gets its turn: it may need none, and says so in its own words if not.
         let writer = matches!(to, Destination::Disk).then(|| DiskWriter::create(&self.spills, stripes));
         let mut writer = writer.transpose().map_err(ExecError::PoolExhausted)?;
-        let (place, mut in_memory) = (runs.start, HostRun::new(&self.account));
+        let place = runs.start;
+        let mut in_memory = HostRun::new(&self.account);
         let merge = self.merge.insert(Merge::new(&self.runner, self.runs.drain(runs).collect(), to, self.limit));
         let outcome = loop {
             match (merge.next(footprint).await, &mut writer) {

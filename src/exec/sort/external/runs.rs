@@ -6,9 +6,9 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 
-use crate::exec::batches::{Batches, batches_of, holding};
+use crate::exec::memory::DiskRun;
 use crate::exec::memory::{Charge, MemoryAccount};
-use crate::exec::spill::DiskRun;
+use crate::exec::runtime::{Batches, batches_of, holding};
 
 pub enum SortedRun {
     Host(HostRun),

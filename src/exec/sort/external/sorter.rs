@@ -10,18 +10,14 @@ use futures::StreamExt;
 use super::jobs::{Job, JobQueue, JobRunner};
 use super::reservation::WorkingReservation;
 use super::run_set::RunSet;
-use super::unsorted::UnsortedInput;
 use crate::device::DeviceError;
-use crate::exec::batches::Batches;
 use crate::exec::cost::CostModel;
-use crate::exec::error::{ExecError, ExecResult};
-use crate::exec::execution::Execution;
-use crate::exec::gpu::GpuExecution;
-use crate::exec::input::Source;
-use crate::exec::input::{BufferedInput, Group};
+use crate::exec::download::Output;
+use crate::exec::execution::{ExecError, ExecResult, Execution, GpuExecution};
+use crate::exec::runtime::Batches;
 use crate::exec::sort::cost::SortWorkload;
-use crate::exec::sort::limit::PausingInput;
-use crate::exec::sort::plan::SortPlan;
+use crate::exec::sort::stock::StockSort;
+use crate::exec::source::{ChargedRows, Group, HostInput, TableRequest};
 use crate::table::Part;
 
 /// Below this, only an input that fits at once is sorted on the device.
@@ -34,7 +30,8 @@ pub struct ExternalSort {
     reservation: WorkingReservation,
     /// Set while the sort has rows that the pool refused.
     refusal: Option<DataFusionError>,
-    unsorted: UnsortedInput,
+    /// The input that is in no run yet.
+    unsorted: ChargedRows,
     /// The jobs that turn parts of the input into runs.
     sorting: JobQueue,
     runs: RunSet,
@@ -42,28 +39,31 @@ pub struct ExternalSort {
 }
 
 impl ExternalSort {
-    /// Takes the rows of `buffered`, if the in-core sort gave up for lack of memory and sorting in parts pays.
+    /// Takes the rows that `input` has kept, if sorting in parts pays. `cause` says what has run out of room.
     pub fn take_over(
         gpu: &GpuExecution,
-        plan: &SortPlan,
-        cause: ExecError,
-        buffered: &mut BufferedInput,
+        stock: &StockSort,
+        request: &Arc<TableRequest>,
+        cause: Option<ExecError>,
+        input: &mut HostInput,
     ) -> ExecResult<Self> {
+        let buffered = &mut input.buffered;
         let refusal = match cause {
-            ExecError::PoolExhausted(refusal) => check_can_spill(gpu).map(|()| Some(refusal))?,
-            too_large if too_large.is_capacity_error() => None,
-            other => return Err(other),
+            Some(ExecError::PoolExhausted(refusal)) => check_can_spill(gpu).map(|()| Some(refusal))?,
+            _ => None,
         };
         let budget = gpu.client.device_limit();
         if budget.bytes < MIN_DEVICE_BUDGET {
             let needed = format!("{budget}, and sorting in parts takes at least {MIN_DEVICE_BUDGET} bytes");
             return Err(DeviceError::OutOfMemory(needed).into());
         }
-        let runner = Arc::new(JobRunner::new(gpu, &plan.keys));
+        let runner = Arc::new(JobRunner::new(gpu, request));
         let footprint = WorkingReservation::largest_footprint(&gpu.account, runner.footprint());
         let part = buffered.size.scaled(footprint as f64 / buffered.size.footprint() as f64);
-        let workload = &SortWorkload::of(&plan.stock);
-        if !(CostModel { options: &gpu.options, workload, side_by_side: gpu.side_by_side }).pays_when_warm(part) {
+        let workload = &SortWorkload::of(stock);
+        if !(CostModel { options: &gpu.options, workload, concurrent_partitions: gpu.concurrent_partitions })
+            .pays_when_warm(part)
+        {
             let reason =
                 format!("the CPU is faster than sorting {} rows at a time, which is what memory allows", part.rows);
             return Err(ExecError::Declined(reason.into()));
@@ -72,11 +72,11 @@ impl ExternalSort {
         let reservation = WorkingReservation::new(&gpu.account, &mut buffered.working, runner.footprint());
         let mut sort = Self {
             reservation: reservation.map_err(ExecError::PoolExhausted)?,
-            runs: RunSet::new(gpu, &runner, plan.limit()),
+            runs: RunSet::new(gpu, &runner, stock.fetch),
             runner,
-            limit: plan.limit(),
+            limit: stock.fetch,
             refusal,
-            unsorted: UnsortedInput::default(),
+            unsorted: ChargedRows::default(),
             sorting: JobQueue::default(),
             sorted_runs: gpu.metrics.counter("sorted_runs"),
         };
@@ -86,9 +86,9 @@ impl ExternalSort {
         Ok(sort)
     }
 
-    /// Reads until the input ends or pauses, and starts the last merge.
-    pub async fn read(&mut self, gpu: &GpuExecution, plan: &SortPlan, input: &mut PausingInput) -> ExecResult<()> {
-        let reading = gpu.metrics.upload_time.timer();
+    /// Turns the input into runs, until it ends or pauses.
+    pub async fn read(&mut self, gpu: &GpuExecution, input: &mut HostInput) -> ExecResult<()> {
+        let _reading = gpu.metrics.upload_time.timer();
         loop {
             if let Some(refusal) = self.refusal.take() {
                 self.free_memory(gpu, refusal).await?;
@@ -98,27 +98,30 @@ impl ExternalSort {
             self.refusal = group.charges.try_charge().err();
             self.push(group);
         }
-        self.sort_all().await?;
-        reading.done();
+        self.sort_all().await
+    }
 
+    /// Starts the last merge.
+    pub async fn start_output(&mut self, gpu: &GpuExecution, output: Output) -> ExecResult<()> {
         let _merging = gpu.metrics.sort_time.timer();
         // The stock sort spills what takes over half of the pool, and its consumers may count on that.
         if self.runs.runs_on_disk() > 0 || (gpu.can_spill() && !gpu.account.has_room_for(self.runs.memory())) {
             self.runs.spill(self.footprint()).await?;
         }
-        self.runs.start_output(plan.output_form(input.is_paused())?, self.footprint()).await
+        self.runs.start_output(output, self.footprint()).await
     }
 
     /// The next batches of the output.
-    pub async fn next(&mut self) -> ExecResult<Option<Vec<RecordBatch>>> {
+    pub async fn next(&mut self, gpu: &GpuExecution) -> ExecResult<Option<Vec<RecordBatch>>> {
+        let _timer = gpu.metrics.download_time.timer();
         self.runs.next_output(self.footprint()).await
     }
 
     /// All rows that were taken from the input, may be in the output, and have not been returned.
     pub fn into_unsorted(mut self) -> Vec<Batches> {
         let without_keys = self.runs.into_unsorted().map(|blocks| {
-            let keys = Arc::clone(&self.runner.keys);
-            blocks.map(move |block| keys.remove_from(&block?)).boxed()
+            let runner = Arc::clone(&self.runner);
+            blocks.map(move |block| runner.without_keys(&block?)).boxed()
         });
         without_keys.chain([self.unsorted.into_stream(self.sorting.take_rows())]).collect()
     }

@@ -1,0 +1,13 @@
+//! Runs any [`Operator`] over any source, for any consumer. [`run`] has the steps.
+
+mod assignment;
+mod entry;
+mod fallback;
+mod operator;
+mod parts;
+mod plan_node;
+mod run;
+
+pub use self::entry::Driver;
+pub use self::operator::{InParts, Operator, Parts, Remainder};
+pub(super) use self::plan_node::runs_on_driver;

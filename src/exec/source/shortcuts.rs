@@ -1,0 +1,28 @@
+//! The list of the sources that are tried before batches from the host.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::host::is_tiny;
+use super::interface::Shortcut;
+use super::resident::ResidentInput;
+use super::upstream::Upstream;
+use crate::exec::execution::{Execution, GpuExecution};
+
+/// The shortcut for these `partitions` of `input`, if there is one.
+pub fn find_shortcut(
+    execution: &Execution,
+    input: &Arc<dyn ExecutionPlan>,
+    partitions: &Range<usize>,
+) -> Result<Option<Box<dyn Shortcut>>> {
+    if is_tiny(input, &execution.options) || GpuExecution::check_available(execution).is_err() {
+        return Ok(None);
+    }
+    if let Some(resident) = ResidentInput::of(input, partitions) {
+        return Ok(Some(Box::new(resident)));
+    }
+    Ok(Upstream::start(input, partitions, &execution.context)?.map(|upstream| Box::new(upstream) as _))
+}

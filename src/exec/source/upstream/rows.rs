@@ -1,0 +1,107 @@
+//! An operator's result on the device, and how its columns reach the next one.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+
+use crate::device::Stream;
+use crate::exec::download::{Chunks, Output};
+use crate::exec::execution::{ExecResult, GpuExecution};
+use crate::exec::source::compose::{Evaluator, Lender};
+use crate::table::{
+    DeviceTable, InputSize, Position, RowOrder, Side, SortKey, TableBuilder, Upload, with_placeholders,
+};
+
+/// There is at least one row.
+#[derive(Clone)]
+pub struct DeviceRows {
+    /// That of the operator which has computed them.
+    pub gpu: GpuExecution,
+    pub order: Arc<RowOrder>,
+    /// The table's columns. Those that no output needs are placeholders.
+    pub schema: SchemaRef,
+    /// Estimated from the operator's input.
+    pub size: InputSize,
+}
+
+/// Such rows, and where the columns and the keys of a request are in their table.
+pub struct OrderedColumns {
+    rows: DeviceRows,
+    /// `None` for a column without values.
+    pub columns: Vec<Option<usize>>,
+    pub keys: Vec<SortKey>,
+}
+
+impl OrderedColumns {
+    /// `keys` are the request's.
+    pub(super) fn new(rows: DeviceRows, columns: Vec<Option<usize>>, keys: &[SortKey]) -> Self {
+        let keys =
+            keys.iter().filter_map(|key| Some(SortKey { column: columns[key.column]?, ..key.clone() })).collect();
+        Self { rows, columns, keys }
+    }
+}
+
+impl Deref for OrderedColumns {
+    type Target = DeviceRows;
+
+    fn deref(&self) -> &DeviceRows {
+        &self.rows
+    }
+}
+
+#[async_trait]
+impl Lender for DeviceRows {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// A host column whose rows have not moved comes back as the input's own arrays.
+    fn makes_new_arrays(&self, column: usize) -> bool {
+        !(self.order.is_unsorted() && self.order.table().has_input_arrays(column))
+    }
+
+    /// Unless the rows are all of the table's in their own order, the column is copied on the device.
+    async fn lend(&self, gpu: &GpuExecution, column: usize, side: Side) -> ExecResult<Option<Arc<DeviceTable>>> {
+        if side == Side::Host || !self.order.table().is_on_device(column) {
+            return Ok(None);
+        }
+        let order = Arc::clone(&self.order);
+        gpu.with_stream(move |stream| order.to_table(&stream, &[(column, 0)])).await.map(Some)
+    }
+
+    async fn upload(
+        &self,
+        gpu: &GpuExecution,
+        builder: TableBuilder,
+        evaluator: Evaluator,
+    ) -> ExecResult<Arc<DeviceTable>> {
+        let read = Output::plain(with_placeholders(&self.schema, |column| evaluator.read.contains(&column)));
+        let mut charge = gpu.account.charge();
+        let mut chunks = Chunks::open(gpu, &self.order, &read, &mut charge).await?;
+        let mut upload =
+            Upload::new(builder, gpu.threads.clone(), gpu.transfer_bytes(), move |batch| evaluator.evaluate(batch));
+        let builder = relay(&mut chunks, &mut upload, gpu.threads.count()).await;
+        chunks.close().await;
+        gpu.metrics.uploaded_bytes.add(upload.close().await);
+        let builder = builder?;
+        Ok(gpu.threads.run(move || builder.finish(&Stream::new(builder.workspace())?)).await?)
+    }
+}
+
+/// Sends each chunk up again as it comes down. It waits after each `wave` of chunks, so that few are on the host at once.
+async fn relay(chunks: &mut Chunks, upload: &mut Upload, wave: usize) -> ExecResult<Arc<TableBuilder>> {
+    let mut position = Position::default();
+    loop {
+        for _ in 0..wave {
+            let Some(batches) = chunks.next().await? else { return Ok(upload.finish().await?) };
+            let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+            let bytes = batches.iter().map(|batch| InputSize::bytes_of(batch.columns())).sum();
+            upload.push(position, batches.into(), bytes)?;
+            position.row += rows;
+        }
+        upload.finish().await?;
+    }
+}

@@ -1,0 +1,128 @@
+//! What each of our nodes needs besides its stock nodes, which travel as its child.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_datafusion_err, internal_err, not_impl_datafusion_err, not_impl_err};
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::AggregateUDF;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use prost::Message;
+
+use super::modifiers::{SentModifiers, modifiers_of, restore_modifiers};
+use crate::corrections::filtered_by_name;
+use crate::exec::{CorrectedWindowExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, Marker, StockNodes, StockSort};
+use crate::options::GpuSortOptions;
+use crate::planner::translate::Chain;
+use crate::planner::windows::node_for;
+
+/// A node is encoded as this, and then a [`SentNode`].
+const MAGIC: &[u8] = b"datafusion-gpu-sort/3";
+
+#[derive(Clone, PartialEq, Message)]
+struct SentNode {
+    #[prost(enumeration = "Kind", tag = 1)]
+    kind: i32,
+    #[prost(string, optional, tag = 2)]
+    parent_on_cpu: Option<String>,
+    #[prost(uint64, tag = 3)]
+    stock_nodes: u64,
+    #[prost(bool, tag = 4)]
+    keeps_order: bool,
+    #[prost(message, repeated, tag = 5)]
+    modifiers: Vec<SentModifiers>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, prost::Enumeration)]
+enum Kind {
+    Sort = 0,
+    Window = 1,
+    CorrectedWindow = 2,
+    ParquetSink = 3,
+}
+
+impl SentNode {
+    fn of(node: &dyn ExecutionPlan) -> Result<Self> {
+        let mut sent = Self::default();
+        if let Some(sort) = node.downcast_ref::<GpuSortExec>() {
+            sent.set_kind(Kind::Sort);
+            sent.parent_on_cpu = sort.parent_on_cpu.clone();
+        } else if let Some(GpuWindowExec { operator: plan, .. }) = node.downcast_ref() {
+            sent.set_kind(Kind::Window);
+            sent.stock_nodes = plan.stock.as_slice().len() as u64;
+            sent.keeps_order = plan.keeps_order;
+        } else if let Some(window) = node.downcast_ref::<CorrectedWindowExec>() {
+            sent.set_kind(Kind::CorrectedWindow);
+            sent.modifiers = modifiers_of(window.stock_plan())?;
+        } else {
+            sent.set_kind(Kind::ParquetSink);
+        }
+        Ok(sent)
+    }
+
+    fn over(self, top: &Arc<dyn ExecutionPlan>, options: &GpuSortOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(match self.kind() {
+            Kind::Sort => Arc::new(GpuSortExec::new(StockSort::recognize_again(top)?, self.parent_on_cpu)),
+            Kind::CorrectedWindow => CorrectedWindowExec::around(restore_modifiers(top, &self.modifiers)?),
+            Kind::ParquetSink => Arc::new(GpuParquetSinkExec::new(Arc::clone(top), None)?),
+            Kind::Window => {
+                let stock = StockNodes::from_top(top, self.stock_nodes as usize);
+                let is_whole = stock.as_slice().iter().all(|node| Chain::can_hold(node.as_ref()));
+                let chain = is_whole.then(|| stock.as_slice().iter().try_fold(Chain::over(stock.input()), Chain::then));
+                match chain {
+                    Some(Ok(chain)) if chain.can_end() => node_for(chain, self.keeps_order, options),
+                    _ => return internal_err!("a GpuWindowExec cannot be rebuilt from {}", top.name()),
+                }
+            }
+        })
+    }
+}
+
+/// Encodes and decodes [`GpuSortExec`], [`GpuWindowExec`] and [`GpuParquetSinkExec`]. To use it beside other codecs, put it in a
+/// `ComposedPhysicalExtensionCodec`.
+///
+/// The `gpu_sort.*` options are not part of the plan: the session that runs it supplies them.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct GpuSortCodec;
+
+impl GpuSortCodec {
+    /// The codec has no settings.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl PhysicalExtensionCodec for GpuSortCodec {
+    fn try_decode(
+        &self,
+        buf: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        context: &TaskContext,
+        _converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let (Some(message), [top]) = (buf.strip_prefix(MAGIC), inputs) else {
+            return not_impl_err!("GpuSortCodec decodes only the nodes of this version of datafusion-gpu-sort");
+        };
+        let sent = SentNode::decode(message).map_err(|error| internal_datafusion_err!("a node is damaged: {error}"))?;
+        sent.over(top, &GpuSortOptions::of(context.session_config().options()))
+    }
+
+    fn try_decode_udaf(&self, name: &str, _buf: &[u8]) -> Result<Arc<AggregateUDF>> {
+        filtered_by_name(name).ok_or_else(|| not_impl_datafusion_err!("GpuSortCodec has no aggregate {name}"))
+    }
+
+    fn try_encode(
+        &self,
+        node: Arc<dyn ExecutionPlan>,
+        buf: &mut Vec<u8>,
+        _converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let Some(marker) = node.downcast_ref::<Marker>() else {
+            return not_impl_err!("GpuSortCodec cannot encode {}", node.name());
+        };
+        let sent = SentNode::of(marker.node.as_ref())?;
+        buf.extend([MAGIC, &sent.encode_to_vec()].concat());
+        Ok(())
+    }
+}
