@@ -216,7 +216,11 @@ pub fn whole_column(batches: &[impl Borrow<RecordBatch>], column: usize) -> Arra
 /// The rows, sorted by all their columns.
 pub fn in_order(columns: &[ArrayRef]) -> Vec<ArrayRef> {
     let keys: Vec<_> = columns.iter().map(|values| SortColumn { values: Arc::clone(values), options: None }).collect();
-    take_arrays(columns, &lexsort_to_indices(&keys, None).unwrap(), None).unwrap()
+    if keys.is_empty() {
+        Vec::new()
+    } else {
+        take_arrays(columns, &lexsort_to_indices(&keys, None).unwrap(), None).unwrap()
+    }
 }
 
 /// Types, nulls and the bits of all other values must be equal.

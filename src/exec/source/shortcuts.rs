@@ -10,7 +10,8 @@ use super::host::is_tiny;
 use super::interface::Shortcut;
 use super::resident::ResidentInput;
 use super::upstream::Upstream;
-use crate::exec::execution::{Execution, GpuExecution};
+use crate::device::fleet;
+use crate::exec::execution::Execution;
 
 /// The shortcut for these `partitions` of `input`, if there is one.
 pub fn find_shortcut(
@@ -18,7 +19,7 @@ pub fn find_shortcut(
     input: &Arc<dyn ExecutionPlan>,
     partitions: &Range<usize>,
 ) -> Result<Option<Box<dyn Shortcut>>> {
-    if is_tiny(input, &execution.options) || GpuExecution::check_available(execution).is_err() {
+    if is_tiny(input, &execution.options) || matches!(fleet::opened(execution.options.device), Some(Err(_))) {
         return Ok(None);
     }
     if let Some(resident) = ResidentInput::of(input, partitions) {

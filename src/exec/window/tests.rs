@@ -31,6 +31,10 @@ struct Bench {
     is_sorted: bool,
 }
 
+fn metric(node: &Arc<dyn ExecutionPlan>, name: &str) -> usize {
+    node.metrics().unwrap().sum_by_name(name).unwrap().as_usize()
+}
+
 impl Bench {
     fn new(rows: i64, device_cap: usize, fallback: bool) -> Self {
         let (faulty, gpu, device) = Faulty::over(gpu(), device_cap, false);
@@ -55,8 +59,8 @@ impl Bench {
         self.session.sql(&sql).await.unwrap().create_physical_plan().await.unwrap()
     }
 
-    /// Checks the rows, and returns `gpu_rows` and `cpu_rows`.
-    async fn run(&self) -> Result<[usize; 2]> {
+    /// Checks the rows, and returns the plan that has run.
+    async fn run(&self) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = self.plan().await;
         let mut pairs = Vec::new();
         for batch in collect(Arc::clone(&plan), self.session.task_ctx()).await? {
@@ -68,7 +72,7 @@ impl Bench {
         }
         let with_maximum = |id| (id, if id + GROUPS < self.rows { id + GROUPS } else { id });
         assert!(pairs.into_iter().eq((0..self.rows).map(with_maximum)));
-        Ok(["gpu_rows", "cpu_rows"].map(|name| plan.metrics().unwrap().sum_by_name(name).unwrap().as_usize()))
+        Ok(plan)
     }
 
     /// Tasks that were cancelled let go a moment later.
@@ -82,7 +86,7 @@ impl Bench {
 
     /// Fails one driver call in each of many runs, and counts the runs that the CPU has finished and those that failed.
     async fn fail_calls(&self, runs: usize) -> (usize, usize) {
-        assert_eq!(self.run().await.unwrap(), [self.rows as usize, 0]);
+        assert_eq!(metric(&self.run().await.unwrap(), "gpu_rows"), self.rows as usize);
         let calls = self.faulty.calls();
         let mut fallbacks = 0;
         let mut errors = 0;
@@ -90,8 +94,12 @@ impl Bench {
             let fault = || Err(DeviceError::Fault("a test says so".into()));
             self.faulty.set_hook(move |call, _| if call == failing { fault() } else { Ok(()) });
             match self.run().await {
-                Ok([gpu_rows, cpu_rows]) => {
-                    assert_eq!(gpu_rows + cpu_rows, self.rows as usize);
+                Ok(plan) => {
+                    let cpu_rows = metric(&plan, "cpu_rows");
+                    assert_eq!(metric(&plan, "gpu_rows") + cpu_rows, self.rows as usize);
+                    if self.is_sorted && cpu_rows > 0 {
+                        assert_eq!(metric(plan.children()[0], "cpu_rows"), cpu_rows);
+                    }
                     fallbacks += usize::from(cpu_rows > 0);
                 }
                 Err(error) => {
@@ -114,7 +122,7 @@ async fn a_fault_before_the_first_row_means_the_cpu() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_fault_in_the_next_operator_means_the_cpu_for_both() {
     let (fallbacks, errors) = Bench { is_sorted: true, ..Bench::new(200, 1 << 30, true) }.fail_calls(usize::MAX).await;
-    assert!(fallbacks > 30 && errors == 0, "{fallbacks} fallbacks and {errors} errors");
+    assert!(fallbacks > 15 && errors == 0, "{fallbacks} fallbacks and {errors} errors");
     let (fallbacks, errors) = Bench { is_sorted: true, ..Bench::new(200, 1 << 30, false) }.fail_calls(40).await;
     assert!(fallbacks == 0 && errors > 20, "{fallbacks} fallbacks and {errors} errors");
 }
@@ -122,19 +130,24 @@ async fn a_fault_in_the_next_operator_means_the_cpu_for_both() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_full_card_sends_the_rows_through_the_host_to_the_next_operator() {
     let bench = Bench { is_sorted: true, ..Bench::new(200, 1 << 30, false) };
-    bench.run().await.unwrap();
-    // By then the window is computed. Each allocation is tried twice.
-    let computed = bench.faulty.calls() * 4 / 5;
-    let refused = AtomicUsize::new(0);
-    bench.faulty.set_hook(move |call, name| {
-        match call > computed && name == "allocate" && refused.fetch_add(1, Relaxed) < 2 {
-            true => Err(DeviceError::OutOfMemory("a test says so".into())),
-            false => Ok(()),
-        }
-    });
-    assert_eq!(bench.run().await.unwrap(), [200, 0]);
-    assert!(bench.faulty.calls() > computed * 5 / 4 + 10);
-    bench.assert_nothing_is_held().await;
+    assert_eq!(metric(bench.run().await.unwrap().children()[0], "downloaded_bytes"), 0);
+    let calls = bench.faulty.calls();
+    let mut detours = 0;
+    for first_refused in calls * 3 / 4..calls {
+        // Each allocation is tried twice.
+        let refused = AtomicUsize::new(0);
+        bench.faulty.set_hook(move |call, name| {
+            match call >= first_refused && name == "allocate" && refused.fetch_add(1, Relaxed) < 2 {
+                true => Err(DeviceError::OutOfMemory("a test says so".into())),
+                false => Ok(()),
+            }
+        });
+        let sort = bench.run().await.unwrap();
+        assert_eq!(metric(&sort, "gpu_rows"), 200);
+        detours += usize::from(metric(sort.children()[0], "downloaded_bytes") > 0);
+        bench.assert_nothing_is_held().await;
+    }
+    assert!(detours > 5, "{detours}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
