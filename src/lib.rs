@@ -1,11 +1,13 @@
 #![doc = include_str!("../README.md")]
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
+#[cfg_attr(not(any(feature = "cudarc", feature = "cust")), allow(unused, reason = "`on_device` uses the rest"))]
 mod algorithm;
 #[cfg(feature = "ballista")]
 pub mod ballista;
 pub mod compute;
 mod corrections;
+#[cfg_attr(not(any(feature = "cudarc", feature = "cust")), allow(unused, reason = "`on_device` uses the rest"))]
 mod device;
 mod exec;
 mod gpu_info;
