@@ -264,7 +264,9 @@ fn a_signal_ends_a_write_and_leaves_no_file_that_a_reader_sees() {
             let copy = format!("COPY ({rows} ORDER BY {order}) TO 'out/' STORED AS PARQUET");
             let small_files = "SET datafusion.execution.soft_max_rows_per_output_file = 10000";
             let mut command = shell(&work);
-            command.env("TMPDIR", &spill).args([
+            // NVIDIA's driver keeps a cache in the home folder.
+            let home = tempfile::tempdir().unwrap();
+            command.env("HOME", home.path()).env("TMPDIR", &spill).args([
                 "-q",
                 "-m",
                 "40m",
@@ -281,7 +283,9 @@ fn a_signal_ends_a_write_and_leaves_no_file_that_a_reader_sees() {
             Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap();
             assert_eq!(child.wait().unwrap().signal(), Some(number));
             assert!(is_empty(&out), "{signal}");
-            assert!(signal == "KILL" || (is_empty(&spill) && work.read_dir().unwrap().count() == 1), "{signal}");
+            let entries = spill.read_dir().unwrap().chain(work.read_dir().unwrap());
+            let left: Vec<_> = entries.map(|entry| entry.unwrap().path()).filter(|path| *path != out).collect();
+            assert!(signal == "KILL" || left.is_empty(), "{signal} under ORDER BY {order} has left {left:?}");
         }
     }
 }
