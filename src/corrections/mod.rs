@@ -1,4 +1,4 @@
-//! Where DataFusion's windows are wrong, so that the CPU gives the answer that the device gives.
+//! Where DataFusion's windows and scans are wrong, so that the CPU gives the answer that the device gives.
 //!
 //! | File | The fault | Corrected in |
 //! |---|---|---|
@@ -12,13 +12,16 @@
 //! | [`integer_sums`] | Sums wrap round. | The accumulator |
 //! | [`float_sums`], [`moments`] | A value that has left the frame spoils later results. | The accumulator |
 //! | [`range_frames`] | A `RANGE` bound is wrong near the ends of its type, and in the calendar. | The frame |
+//! | [`constant_floats`] | A Parquet scan turns a NaN among equal numbers into that number. | The statistics |
 //!
-//! `tests/integration/windows/corrections.rs` shows that stock still has each fault. Delete a correction when its test fails.
+//! `tests/integration/windows/corrections.rs` and `scans/files.rs` show that stock still has each fault.
+//! Delete a correction when its test fails.
 
 mod aggregate;
 mod calendar;
 #[cfg(feature = "ballista")]
 mod carried;
+mod constant_floats;
 mod encoded_nulls;
 mod filters;
 mod float_sums;
@@ -40,6 +43,7 @@ mod window_limits;
 pub use self::aggregate::filtered_by_name;
 #[cfg(feature = "ballista")]
 pub use self::carried::{CarryModifiers, carried_by_name};
+pub use self::constant_floats::read_constant_floats;
 pub use self::filters::MoveFiltersToArguments;
 pub use self::huge_offsets::WidenRangeKeys;
 pub use self::modifiers::{BuiltIn, as_aggregate, has_filter};

@@ -13,6 +13,7 @@ use super::sinks::replace_sinks;
 use super::sorts::{Reach, replace_sorts};
 use super::translate::Chain;
 use super::windows::WindowPlanner;
+use crate::corrections::read_constant_floats;
 use crate::exec::CorrectedWindowExec;
 use crate::options::GpuSortOptions;
 
@@ -41,6 +42,7 @@ impl GpuSortRule {
 impl PhysicalOptimizerRule for GpuSortRule {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let options = GpuSortOptions::of(config);
+        let plan = correct_scans(plan, &options)?;
         let rewritten =
             replace_sorts(replace_windows(Arc::clone(&plan), &options, false)?, &options, Reach::WholeOrderBy)?;
         let rewritten = replace_sinks(rewritten, &options, None)?;
@@ -64,11 +66,16 @@ impl PhysicalOptimizerRule for GpuSortRule {
 #[cfg(feature = "ballista")]
 pub fn replace_one_for_one(plan: Plan, config: &ConfigOptions, job: crate::exec::JobId) -> Result<Plan> {
     let options = GpuSortOptions::of(config);
+    let plan = correct_scans(plan, &options)?;
     replace_sinks(
         replace_sorts(replace_windows(plan, &options, true)?, &options, Reach::SortOnly)?,
         &options,
         Some(job),
     )
+}
+
+fn correct_scans(plan: Plan, options: &GpuSortOptions) -> Result<Plan> {
+    if options.enabled { read_constant_floats(plan) } else { Ok(plan) }
 }
 
 fn replace_windows(plan: Plan, options: &GpuSortOptions, one_for_one: bool) -> Result<Plan> {
