@@ -103,11 +103,6 @@ KERNEL(assemble_numbers, AssembleArgs, MAP_THREADS) {
   });
 }
 
-DEVICE String string_of(Bytes bytes) {
-  const u64 rest = bytes.length <= INLINE_BYTES ? bytes.word_at(4) : reinterpret_cast<u64>(bytes.data);
-  return {bytes.length, u32(bytes.word_at(0)), rest};
-}
-
 template <typename Offset>
 DEVICE String string_from_offsets(const Piece& piece, u32 index) {
   const Offset* ends = static_cast<const Offset*>(piece.values);

@@ -113,3 +113,19 @@ constexpr u32 HUFFMAN_MAX_BITS = 11;
 constexpr u32 SEQUENCE_FIELDS = 3;
 constexpr u32 FSE_SYMBOLS = 64;
 constexpr u32 FSE_MAX_STATES = 512;
+constexpr u32 HUFFMAN_SYMBOLS = 256;
+constexpr u32 RECENT_OFFSETS = 3;
+// The count of a symbol that is rarer than one state in the table, and still has one.
+constexpr u32 FSE_RARE = 65535;
+
+// Decompression. One block writes a whole frame, so a core is faster for a larger one.
+constexpr u32 MAX_FRAME_BYTES = 16777216;
+// An odd number of words, so that the threads' stretches start in different banks of the shared memory.
+constexpr u32 SNAPPY_STRETCH_BYTES = 20;
+// A lane for each stream of literals.
+constexpr u32 ZSTD_BLOCKS_PER_WARP = 8;
+
+// Parquet pages. A window of strings has one for each thread if they are about 30 bytes long.
+constexpr u32 STRING_WINDOW_BYTES = 8192;
+// Caps registers, so that other blocks work while one thread of a block walks its headers.
+constexpr u32 DECODE_MIN_BLOCKS = 4;

@@ -26,6 +26,9 @@ pub struct GpuSortOptions {
     /// Whether windows and `DISTINCT ON` get a [`GpuWindowExec`](crate::GpuWindowExec). If not, DataFusion
     /// computes them above a GPU sort. Default: true.
     pub windows: bool,
+    /// Whether the device may decompress and decode a Parquet scan under one of this crate's operators. If not,
+    /// DataFusion's reader does. Default: false.
+    pub parquet_reader: bool,
     /// Whether sorted rows and the results of windows are written as Parquet by a
     /// [`GpuParquetSinkExec`](crate::GpuParquetSinkExec). If not, DataFusion's sink writes them. Default: true.
     pub parquet_writer: bool,
@@ -56,6 +59,7 @@ impl Default for GpuSortOptions {
             enabled: true,
             windows: true,
             ranges: true,
+            parquet_reader: false,
             parquet_writer: true,
             compress_pages: true,
             device: DeviceChoice::Auto,
@@ -125,7 +129,7 @@ const DEVICE: &str = if cfg!(feature = "emulator") {
     "'auto' or a device ordinal such as 0 ('emulator' needs the crate's feature of that name)"
 };
 
-const SETTINGS: [Setting; 10] = [
+const SETTINGS: [Setting; 11] = [
     switch!(enabled, "Whether sorts may run on the GPU"),
     Setting {
         name: "device",
@@ -158,6 +162,7 @@ const SETTINGS: [Setting; 10] = [
     },
     switch!(windows, "Whether window functions and DISTINCT ON may run on the GPU, and not only their sorts"),
     switch!(ranges, "Whether a cluster sorts a large ORDER BY range by range, and not through one merge"),
+    switch!(parquet_reader, "Whether Parquet input may be decoded on the GPU, and not only by DataFusion's reader"),
     switch!(parquet_writer, "Whether sorted Parquet is encoded by the plugin, and not by DataFusion's sink"),
     switch!(compress_pages, "Whether Parquet pages may be compressed on the GPU, and not only encoded"),
 ];

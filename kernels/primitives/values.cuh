@@ -88,6 +88,11 @@ struct Bytes {
   }
 };
 
+DEVICE String string_of(Bytes bytes) {
+  const u64 rest = bytes.length <= INLINE_BYTES ? bytes.word_at(4) : reinterpret_cast<u64>(bytes.data);
+  return {bytes.length, u32(bytes.word_at(0)), rest};
+}
+
 // Where two strings first differ in [from, to), or `to`.
 DEVICE u32 first_difference(Bytes a, Bytes b, u32 from, u32 to) {
   for (u32 position = from; position < to; position += 8) {

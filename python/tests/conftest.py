@@ -1,13 +1,25 @@
 """The tests run on the emulator, or on the device that GPU_SORT_TEST_DEVICE names."""
 
 import os
+import re
 
 import pytest
 
 import datafusion_gpu_sort as gpu
 
 DEVICE = os.environ.get("GPU_SORT_TEST_DEVICE", "emulator")
-FORCED = {"gpu_sort.device": DEVICE, "gpu_sort.min_rows": 0, "gpu_sort.fallback": False}
+FORCED = {
+    "gpu_sort.device": DEVICE,
+    "gpu_sort.min_rows": 0,
+    "gpu_sort.fallback": False,
+    "gpu_sort.parquet_reader": True,
+}
+
+
+def decoded_pages(session, sql):
+    """How many Parquet pages the device decodes for a query."""
+    plan = session.sql(f"EXPLAIN ANALYZE {sql}").to_arrow()["plan"][0].as_py()
+    return sum(map(int, re.findall(r"gpu_decoded_pages=(\d+)", plan)))
 
 
 class Checked(gpu.Session):

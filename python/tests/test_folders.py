@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import datafusion_gpu_sort as gpu
+from conftest import decoded_pages
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
@@ -180,3 +181,20 @@ def test_modes(forced, tmp_path):
         forced.write_parquet(table, folder, order_by="id", mode="replace")
     with pytest.raises(FileExistsError, match="only a folder"):
         forced.write_parquet(table, next(folder.glob("*.parquet")), order_by="id", mode="append")
+
+
+def test_the_device_decodes_a_folder_whose_files_differ(forced, tmp_path):
+    narrow = pa.table({"id": pa.array([3, 1], pa.int32()), "name": ["three", None]})
+    wide = pa.table({"name": pa.array(["two"], pa.large_string()), "id": [2], "late": [0.5]})
+    for day, table in [(1, narrow), (10, wide)]:
+        (tmp_path / f"day={day}").mkdir()
+        pq.write_table(table, tmp_path / f"day={day}" / "part.parquet")
+    forced.register_file("t", tmp_path)
+    query = "SELECT id, name, late, day FROM t ORDER BY id"
+    assert [tuple(row.values()) for row in forced.sql(query)] == [
+        (1, None, None, 1),
+        (2, "two", 0.5, 10),
+        (3, "three", None, 1),
+    ]
+    # Each chunk has two pages. The host widens the first file's ids.
+    assert decoded_pages(forced, query) == 8

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import datafusion_gpu_sort as gpu
+from conftest import decoded_pages
 
 BUCKET = os.environ.get("GPU_SORT_TEST_BUCKET")
 
@@ -26,6 +27,7 @@ def test_a_folder_in_a_bucket_is_read_and_compacted(forced, tmp_path, monkeypatc
     url, expected = f"s3://{BUCKET}/ev", [{"id": 10, "day": 1}, {"id": 11, "day": 1}, {"id": 21, "day": 2}]
     assert list(forced.sort(url, "id")) == list(forced.sql(f"SELECT * FROM '{url}/' ORDER BY id")) == expected
     assert list(forced.sort(f"{url}/*/b.parquet", "id")) == expected[:1]
+    assert decoded_pages(forced, f"SELECT * FROM '{url}/' ORDER BY id") == 6
 
     with pytest.raises(FileExistsError):
         forced.write_parquet(url, url, order_by="id", partition_by="day")

@@ -3,6 +3,7 @@
 mod bit_index;
 mod bitonic;
 pub mod compress;
+pub mod decompress;
 mod dispatch;
 mod gather;
 mod hybrid;

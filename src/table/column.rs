@@ -63,6 +63,11 @@ pub fn is_scalar(data_type: &DataType) -> bool {
     data_type.is_primitive() || *data_type == DataType::Boolean
 }
 
+/// Whether values of the type are text or bytes of any length.
+pub fn is_string(data_type: &DataType) -> bool {
+    matches!(Storage::of(data_type), Some(Storage::Strings(_)))
+}
+
 /// Whether a column of the type is one leaf that serves as payload, and as a key with any options.
 pub fn is_flat_or_dictionary(data_type: &DataType) -> bool {
     let values = if let DataType::Dictionary(_, values) = data_type { values } else { data_type };

@@ -163,6 +163,21 @@ impl ArraySize {
         size
     }
 
+    /// Of `strings` values with so many `bytes`. Views of them would point into buffers of `held` bytes.
+    pub fn of_strings(data_type: &DataType, strings: usize, bytes: usize, held: usize) -> Self {
+        match data_type {
+            DataType::Utf8View | DataType::BinaryView => {
+                Self { strings, copied: strings * STRING_BYTES, viewed: bytes, view_buffers: held, ..Self::default() }
+            }
+            _ => Self {
+                strings,
+                copied: strings * size_of::<u32>() + bytes,
+                unviewed_string_bytes: bytes,
+                ..Self::default()
+            },
+        }
+    }
+
     /// What the rows keep alive, if their views are compacted where that saves memory.
     pub fn bytes(&self) -> usize {
         self.copied + self.viewed.min(self.view_buffers)

@@ -37,6 +37,7 @@ pub fn forced_config() -> SessionConfig {
         .set_str("gpu_sort.device", &device())
         .set_str("gpu_sort.min_rows", "0")
         .set_str("gpu_sort.fallback", "false")
+        .set_str("gpu_sort.parquet_reader", "true")
 }
 
 /// The plugin on a machine without a GPU.

@@ -28,6 +28,7 @@ mod pruning;
 mod reference;
 mod reoptimizing;
 mod resident;
+mod scans;
 #[cfg(feature = "cli")]
 mod shell;
 mod sizes;

@@ -3,7 +3,7 @@
 use rand::prelude::*;
 
 use super::*;
-use crate::algorithm::testing::stream;
+use crate::algorithm::testing::{draw_bytes, seed_count, stream};
 
 /// Each frame is a prefix and the bytes after it. Returns the total sizes as Snappy and as zstd.
 fn round_trip(frames: &[(&[u8], &[u8])]) -> [usize; 2] {
@@ -27,28 +27,9 @@ fn round_trip(frames: &[(&[u8], &[u8])]) -> [usize; 2] {
     [snappy, zstd].map(|frames| frames.iter().map(Vec::len).sum())
 }
 
-/// Literals and repeats, each with a drawn skew, length and distance.
-fn draw_bytes(random: &mut StdRng, size: usize) -> Vec<u8> {
-    let mut pick = |values: &[usize]| *values.choose(random).unwrap();
-    let (alphabet, lowest, skew) = (pick(&[1, 2, 3, 17, 128, 129, 256]), pick(&[0, 0, 100, 255]), pick(&[1, 2, 12]));
-    let (literals, length) = (pick(&[0, 1, 5, 70, 300, 5000]), pick(&[0, 4, 9, 40, 140, 900]));
-    let distance = pick(&[1, 8, 3000, 1 << 20]);
-    let mut bytes = vec![lowest as u8];
-    while bytes.len() < size {
-        for _ in 0..random.random_range(0..=literals.max(usize::from(length == 0))) {
-            bytes.push((lowest + (random.random::<f64>().powi(skew as i32) * alphabet as f64) as usize) as u8);
-        }
-        let offset = random.random_range(1..=distance.min(bytes.len()));
-        (0..random.random_range(0..=length)).for_each(|_| bytes.push(bytes[bytes.len() - offset]));
-    }
-    bytes.truncate(size);
-    bytes
-}
-
 #[test]
 fn drawn_frames_come_back_whole() {
-    let seeds = std::env::var("GPU_SORT_TEST_SEEDS").map_or(60, |seeds| seeds.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in 0..seed_count(60) {
         println!("seed {seed}");
         let random = &mut StdRng::seed_from_u64(seed);
         let mut draw = |limits: &[usize]| {

@@ -19,6 +19,22 @@ const GPU_PER_RESIDENT_ROW: f64 = 0.05;
 /// What all cores take to look at a row and drop it, as TopK does with most.
 const CPU_PER_SCANNED_ROW: f64 = 0.5;
 
+/// On one thread of DataFusion's Parquet reader. Strings take longer.
+const CPU_PER_DECODED_VALUE: f64 = 8.0;
+/// These two are estimates: a few waits for the slowest page of a wave, and half the rate of the link.
+const GPU_PER_SCAN: f64 = 5e6;
+const GPU_PER_STORED_BYTE: f64 = 0.04;
+
+/// The part of a Parquet scan that the device would decode.
+#[derive(Clone, Copy)]
+pub struct ScanSize {
+    pub values: usize,
+    pub stored_bytes: usize,
+    /// That DataFusion's reader would keep busy.
+    pub threads: usize,
+    pub is_filtered: bool,
+}
+
 /// What the model needs to know of an operator.
 pub trait Workload: Send + Sync {
     /// The time that the stock nodes take.
@@ -78,11 +94,28 @@ impl CostModel<'_> {
     /// Whether the GPU pays for rows that are there already. `size` is those of the `table_rows` that pass any filter,
     /// and at most `limit` of them come down.
     pub fn pays_if_on_device(&self, table_rows: usize, size: InputSize, limit: Option<usize>) -> bool {
+        let pays = || self.reaches_min_rows(size.rows) && self.savings_on_device(table_rows, size, limit) > 0.0;
+        self.options.is_forced() || pays()
+    }
+
+    /// Whether the device should decode a Parquet scan, whose rows before any filter are `size`.
+    ///
+    /// It has to beat DataFusion's reader by itself, since the operator can have the GPU after that reader too.
+    pub fn pays_for_scan(&self, scan: ScanSize, size: InputSize, limit: Option<usize>) -> bool {
+        let cpu = CPU_PER_DECODED_VALUE * scan.values as f64 / scan.threads.max(1) as f64;
+        let reading = cpu - GPU_PER_SCAN - GPU_PER_STORED_BYTE * scan.stored_bytes as f64;
+        // A filter may let all rows pass, or none.
+        let operator =
+            self.savings_on_device(size.rows, size, limit).min(if scan.is_filtered { 0.0 } else { f64::MAX });
+        let pays = || reading > 0.0 && reading + operator > time_to_start(self.options.device);
+        self.options.is_forced() || (self.reaches_min_rows(size.rows) && pays())
+    }
+
+    fn savings_on_device(&self, table_rows: usize, size: InputSize, limit: Option<usize>) -> f64 {
         let returned = size.scaled(limit.map_or(1.0, |limit| (limit as f64 / size.rows.max(1) as f64).min(1.0)));
         let gpu =
             self.fixed_time(size) + GPU_PER_RESIDENT_ROW * table_rows as f64 + Self::transfer_time(returned) / 2.0;
-        let cpu = self.workload.cpu_time(size) + CPU_PER_SCANNED_ROW * size.rows as f64;
-        self.options.is_forced() || (self.reaches_min_rows(size.rows) && cpu > gpu)
+        self.workload.cpu_time(size) + CPU_PER_SCANNED_ROW * size.rows as f64 - gpu
     }
 
     /// Says why the input stays on the CPU. If only the GPU's start was in the way, that counts towards starting it.

@@ -78,7 +78,7 @@ impl Run {
         let plan = operator.stock().input();
         let shortcut = match operator.reason_for_cpu(&execution.options)? {
             Some(_) => None,
-            None => find_shortcut(execution, plan, inputs)?,
+            None => find_shortcut(execution, plan, inputs, operator.streams())?,
         };
         let input = match shortcut {
             Some(shortcut) => Input::Shortcut(shortcut, execution.account.charge()),

@@ -7,7 +7,7 @@ use datafusion::common::runtime::trace_block;
 use tokio::runtime::Handle;
 
 use super::error::{ExecError, ExecResult};
-use super::state::Execution;
+use super::state::{CancelOnDrop, Execution};
 use crate::device::{Gpu, GpuClient, Stream, Workspace, fleet};
 use crate::exec::runtime::blocking;
 use crate::table::{TableResult, Threads};
@@ -20,14 +20,6 @@ pub struct GpuExecution {
     /// The runtime's blocking threads, so that its workers never wait for the GPU.
     pub threads: Threads,
     _cancel: Arc<CancelOnDrop>,
-}
-
-struct CancelOnDrop(Arc<GpuClient>);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
-    }
 }
 
 impl GpuExecution {
@@ -43,6 +35,10 @@ impl GpuExecution {
     /// On the device that the options name. It starts that device if it is cold.
     pub async fn open(execution: &Arc<Execution>) -> ExecResult<Self> {
         runtime()?;
+        let in_use = execution.client.lock().upgrade();
+        if let Some(cancel) = in_use {
+            return Self::with_client(execution, cancel);
+        }
         let options = execution.options.clone();
         let client = match fleet::opened(options.device) {
             Some(Ok(_)) => options.open_client()?,
@@ -58,6 +54,13 @@ impl GpuExecution {
     }
 
     fn new(execution: &Arc<Execution>, client: Arc<GpuClient>) -> ExecResult<Self> {
+        let cancel = Arc::new(CancelOnDrop(client));
+        *execution.client.lock() = Arc::downgrade(&cancel);
+        Self::with_client(execution, cancel)
+    }
+
+    fn with_client(execution: &Arc<Execution>, cancel: Arc<CancelOnDrop>) -> ExecResult<Self> {
+        let client = Arc::clone(&cancel.0);
         let runtime = runtime()?;
         let elapsed_compute = execution.metrics.baseline.elapsed_compute().clone();
         let threads = Threads::new(&client, execution.thread_count(), move |work| {
@@ -67,7 +70,6 @@ impl GpuExecution {
                 work();
             }));
         });
-        let cancel = Arc::new(CancelOnDrop(Arc::clone(&client)));
         Ok(Self { execution: Arc::clone(execution), client, threads, _cancel: cancel })
     }
 

@@ -1,6 +1,6 @@
 //! What every operator has while it produces one output partition, or several from one result.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use datafusion::arrow::datatypes::SchemaRef;
@@ -10,9 +10,11 @@ use datafusion::physical_plan::coop::make_cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::channel::oneshot;
 use futures::{FutureExt, StreamExt, TryFutureExt, stream};
+use parking_lot::Mutex;
 
 use super::metrics::{NodeMetrics, PartitionMetrics};
 use super::outputs::SharedOutputs;
+use crate::device::GpuClient;
 use crate::exec::memory::{CloseOnDrop, MemoryAccount, YieldingAccounts};
 use crate::exec::runtime::Batches;
 use crate::options::GpuSortOptions;
@@ -38,6 +40,16 @@ pub struct Execution {
     pub options: GpuSortOptions,
     pub account: Arc<MemoryAccount>,
     pub metrics: Arc<PartitionMetrics>,
+    /// While a source that works in parts has the GPU, the operator shares its budget.
+    pub(super) client: Mutex<Weak<CancelOnDrop>>,
+}
+
+pub(super) struct CancelOnDrop(pub Arc<GpuClient>);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
 }
 
 impl Execution {
@@ -57,6 +69,7 @@ impl Execution {
             account: MemoryAccount::open(&context, format!("{node_name}[{partition}]"), concurrent_partitions),
             metrics: Arc::new(PartitionMetrics::new(&node.metrics, partition)),
             context,
+            client: Mutex::default(),
         })
     }
 

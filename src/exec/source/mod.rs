@@ -5,12 +5,14 @@
 //! | [`HostInput`] | Any plan | Every column that the operator needs |
 //! | [`resident`] | A [`GpuTable`] | A column on its first use |
 //! | [`Upstream`] | Another of our operators | Only the columns which that one has left on the host |
+//! | [`parquet`](self::parquet) | A scan of Parquet files | The files' own pages |
 //!
-//! The last two are [`Shortcut`]s. They see through projections and filters by a [`View`], and [`compose`] a table.
+//! The last three are [`Shortcut`]s. They see through projections and filters by a [`View`], and [`compose`] a table.
 
 mod compose;
 mod host;
 mod interface;
+mod parquet;
 mod refusal;
 mod request;
 mod resident;

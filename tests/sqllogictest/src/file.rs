@@ -162,6 +162,7 @@ fn force_onto(device: &str, session: &SessionContext) -> Result<Arc<Observer>> {
     }
     state.config_mut().options_mut().set("gpu_sort.device", device)?;
     state.config_mut().options_mut().set("gpu_sort.min_rows", "0")?;
+    state.config_mut().options_mut().set("gpu_sort.parquet_reader", "true")?;
     *session.state_ref().write() = state;
     Ok(observer)
 }

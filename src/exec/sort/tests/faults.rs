@@ -13,9 +13,13 @@ use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::{ParquetReadOptions, SessionConfig, SessionContext};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+use tempfile::NamedTempFile;
 
 use crate::algorithm::testing::gpu;
 use crate::device::faults::Faulty;
@@ -31,6 +35,8 @@ struct Scenario {
     rows: usize,
     /// Whether the second key is a string, which takes several rounds. If not, there is a wide payload.
     strings: bool,
+    /// Whether the input is a Parquet file.
+    is_file: bool,
     limit: Option<usize>,
     device_cap: usize,
     pool: usize,
@@ -39,13 +45,23 @@ struct Scenario {
     stride: usize,
 }
 
-const IN_CORE: Scenario =
-    Scenario { rows: 120, strings: true, limit: None, device_cap: 1 << 30, pool: 1 << 30, fallback: true, stride: 1 };
+const IN_CORE: Scenario = Scenario {
+    rows: 120,
+    strings: true,
+    is_file: false,
+    limit: None,
+    device_cap: 1 << 30,
+    pool: 1 << 30,
+    fallback: true,
+    stride: 1,
+};
 const OUT_OF_CORE: Scenario = Scenario { rows: 400, strings: false, device_cap: 1 << 20, ..IN_CORE };
 const LIMITED: Scenario = Scenario { limit: Some(300), stride: 7, ..OUT_OF_CORE };
 /// The input pauses, and is reduced to the limit in parts.
 const REDUCED: Scenario = Scenario { rows: 3000, limit: Some(100), stride: 97, ..OUT_OF_CORE };
 const SPILLING: Scenario = Scenario { rows: 2400, strings: false, pool: 2600 << 10, stride: 811, ..IN_CORE };
+const FILE: Scenario = Scenario { is_file: true, ..IN_CORE };
+const FILE_IN_PARTS: Scenario = Scenario { rows: 800, is_file: true, stride: 11, ..OUT_OF_CORE };
 
 struct Bench {
     scenario: Scenario,
@@ -54,6 +70,7 @@ struct Bench {
     session: SessionContext,
     runtime: Arc<RuntimeEnv>,
     expected: RecordBatch,
+    file: NamedTempFile,
 }
 
 struct Outcome {
@@ -85,11 +102,19 @@ fn batch(rows: std::ops::Range<usize>, strings: bool) -> RecordBatch {
     RecordBatch::try_from_iter_with_nullable(columns).unwrap()
 }
 
+fn write_file(file: &NamedTempFile, rows: &RecordBatch) {
+    let properties =
+        WriterProperties::builder().set_compression(Compression::SNAPPY).set_max_row_group_row_count(Some(40));
+    let mut writer = ArrowWriter::try_new(file.as_file(), rows.schema(), Some(properties.build())).unwrap();
+    writer.write(rows).and_then(|()| writer.close()).unwrap();
+}
+
 impl Bench {
     fn new(scenario: Scenario) -> Self {
         let (faulty, gpu, device) = Faulty::over(gpu(), scenario.device_cap, false);
         let Scenario { fallback, rows, strings, .. } = scenario;
-        let options = GpuSortOptions { device, min_rows: Some(0), fallback, ..Default::default() };
+        let options =
+            GpuSortOptions { device, min_rows: Some(0), fallback, parquet_reader: true, ..Default::default() };
         let config = SessionConfig::new().with_option_extension(options).with_target_partitions(2).with_batch_size(20);
         // Side by side under a full pool, stock sorts fail by chance.
         let config = config.with_repartition_sorts(scenario.pool > SPILLING.pool);
@@ -102,13 +127,23 @@ impl Bench {
         let whole = batch(0..rows, strings);
         let partition = |first: usize| (first..rows).step_by(40).map(|row| batch(row..row + 20, strings)).collect();
         let table = MemTable::try_new(whole.schema(), vec![partition(0), partition(20)]).unwrap();
-        session.register_table("t", Arc::new(table)).unwrap();
+        let file = NamedTempFile::with_suffix(".parquet").unwrap();
+        if scenario.is_file {
+            write_file(&file, &whole);
+        } else {
+            session.register_table("t", Arc::new(table)).unwrap();
+        }
+
         let keys = [0, 1].map(|column| SortColumn { values: Arc::clone(whole.column(column)), options: None });
         let expected = take_record_batch(&whole, &lexsort_to_indices(&keys, scenario.limit).unwrap()).unwrap();
-        Self { scenario, faulty, gpu, session, runtime, expected }
+        Self { scenario, faulty, gpu, session, runtime, expected, file }
     }
 
     async fn start(&self) -> (Arc<dyn ExecutionPlan>, SendableRecordBatchStream) {
+        if !self.session.table_exist("t").unwrap() {
+            let options = ParquetReadOptions::new().schema(self.expected.schema_ref());
+            self.session.register_parquet("t", self.file.path().to_str().unwrap(), options).await.unwrap();
+        }
         let limit = self.scenario.limit.map_or(String::new(), |limit| format!("LIMIT {limit}"));
         // A Boolean first key has no cutoff, which would keep the input from growing.
         let first_keys = if self.scenario.rows == REDUCED.rows { "n IS NOT NULL, n" } else { "n NULLS FIRST" };
@@ -154,6 +189,7 @@ impl Bench {
         self.faulty.set_hook(|_, _| Ok(()));
         let outcome = self.run().await;
         assert_eq!((outcome.metric("gpu_rows"), outcome.metric("cpu_rows")), (self.scenario.rows, 0));
+        assert_eq!(outcome.metric("gpu_decoded_pages") > 0, self.scenario.is_file);
         assert_eq!(outcome.metric("sorted_runs") > 0, self.scenario.rows > IN_CORE.rows);
         assert_eq!(outcome.metric("spill_count") > 0, self.scenario.pool == SPILLING.pool);
         assert_eq!(outcome.metric("limit_reductions") > 0, self.scenario.rows == REDUCED.rows);
@@ -204,6 +240,12 @@ async fn a_fault_in_any_call_out_of_core_loses_nothing() {
     fail_each_call(LIMITED).await;
     fail_each_call(REDUCED).await;
     fail_each_call(Scenario { fallback: false, stride: 13, ..OUT_OF_CORE }).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fault_while_a_file_is_decoded_loses_nothing() {
+    fail_each_call(FILE).await;
+    fail_each_call(FILE_IN_PARTS).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -262,7 +304,8 @@ async fn a_poisoned_context_is_never_called_again() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn dropping_the_stream_during_any_call_stops_the_work_and_frees_everything() {
-    for scenario in [IN_CORE, Scenario { stride: 5, ..OUT_OF_CORE }, Scenario { stride: 1201, ..SPILLING }] {
+    let from_memory = [IN_CORE, Scenario { stride: 5, ..OUT_OF_CORE }, Scenario { stride: 1201, ..SPILLING }];
+    for scenario in from_memory.into_iter().chain([FILE, Scenario { stride: 37, ..FILE_IN_PARTS }]) {
         let bench = Bench::new(scenario);
         for call in bench.calls_to_try().await {
             let ((reached, is_reached), (resume, is_resumed)) =

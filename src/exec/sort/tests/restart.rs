@@ -26,7 +26,13 @@ struct Bench {
 impl Bench {
     async fn new(device_memory_limit: Option<usize>) -> Self {
         let (faulty, _, device) = Faulty::over(gpu(), 1 << 30, false);
-        let options = GpuSortOptions { device, min_rows: Some(0), device_memory_limit, ..Default::default() };
+        let options = GpuSortOptions {
+            device,
+            min_rows: Some(0),
+            device_memory_limit,
+            parquet_reader: false,
+            ..Default::default()
+        };
         let config = SessionConfig::new().with_option_extension(options).with_target_partitions(3).with_batch_size(500);
         let state = SessionStateBuilder::new().with_config(config).with_default_features().with_gpu_sort().build();
         let (session, folder) = (SessionContext::new_with_state(state), tempfile::tempdir().unwrap());

@@ -14,10 +14,10 @@ use super::producer::{Inquiry, Produced, Product};
 use super::rows::{DeviceRows, OrderedColumns};
 use crate::exec::cost::{CostModel, Workload};
 use crate::exec::execution::{ExecError, ExecResult, Execution, GpuExecution};
-use crate::exec::source::compose::{compose, upload_mask};
+use crate::exec::source::compose::compose;
 use crate::exec::source::interface::{Shortcut, Source};
 use crate::exec::source::request::TableRequest;
-use crate::exec::source::view::{Expr, View, is_exchange};
+use crate::exec::source::view::{View, is_exchange};
 use crate::exec::stock::{ReplayExec, StockNodes};
 use crate::table::{DeviceTable, InputSize, RowOrder, SortKey};
 
@@ -86,10 +86,7 @@ impl Upstream {
     async fn passing_rows(&mut self, gpu: &GpuExecution) -> ExecResult<Option<DeviceRows>> {
         let mut rows = self.produce().await?;
         if !self.view.conditions.is_empty() {
-            let mask = upload_mask(gpu, &rows, self.view.conditions.clone()).await?;
-            let all = Arc::clone(&rows.order);
-            rows.order = Arc::new(gpu.with_stream(move |stream| all.filter(&stream, &mask)).await?);
-            rows.size = rows.size.with_rows(rows.order.rows());
+            rows = rows.passing(gpu, self.view.conditions.clone()).await?;
             self.view.conditions.clear();
             self.rows = Some(rows.clone());
         }
@@ -105,7 +102,7 @@ impl Upstream {
         let table = rows.order.table();
         let ready = wanted.iter().enumerate().map(|(to, expr)| {
             let Some(expr) = expr else { return Some(None) };
-            let column = plain_column(expr)?;
+            let column = expr.downcast_ref::<Column>()?.index();
             let can_order = request.keys_on(to).all(|key| table.can_order_by(&SortKey { column, ..key.clone() }));
             (can_order && !table.is_on_host_by_choice(column)).then_some(Some(column))
         });
@@ -132,10 +129,6 @@ impl Upstream {
     }
 }
 
-fn plain_column(expr: &Expr) -> Option<usize> {
-    expr.downcast_ref().map(Column::index)
-}
-
 #[async_trait]
 impl Source for Upstream {
     async fn choose(
@@ -155,18 +148,7 @@ impl Source for Upstream {
     async fn load(&mut self, gpu: &GpuExecution, request: &TableRequest) -> ExecResult<Option<Arc<DeviceTable>>> {
         let _timer = gpu.metrics.upload_time.timer();
         let Some(rows) = self.passing_rows(gpu).await? else { return Ok(None) };
-        // What the device has is borrowed. The rest goes up now, unless few of its rows will be needed.
-        let mut on_host = request.must_stay_on_host.clone();
-        for (to, expr) in request.columns_behind(&self.view)?.iter().enumerate() {
-            let may_stay =
-                request.may_stay_on_host.contains(&to) || (request.limit.is_some() && request.is_payload(to));
-            let is_on_device =
-                expr.as_ref().and_then(plain_column).is_some_and(|it| rows.order.table().is_on_device(it));
-            if may_stay && !is_on_device {
-                on_host.push(to);
-            }
-        }
-        compose(gpu, &rows, &self.view, request, &on_host).await
+        rows.table_for(gpu, &self.view, request).await
     }
 
     fn size(&self) -> InputSize {

@@ -1,4 +1,4 @@
-//! An operator's result on the device, and how its columns reach the next one.
+//! Rows on the device, such as an operator's result, and how their columns reach the next operator.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -6,11 +6,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::physical_expr::expressions::Column;
 
 use crate::device::Stream;
 use crate::exec::download::{Chunks, Output};
 use crate::exec::execution::{ExecResult, GpuExecution};
-use crate::exec::source::compose::{Evaluator, Lender};
+use crate::exec::source::compose::{Evaluator, Lender, compose, upload_mask};
+use crate::exec::source::request::TableRequest;
+use crate::exec::source::view::{Expr, View};
 use crate::table::{
     DeviceTable, InputSize, Position, RowOrder, Side, SortKey, TableBuilder, Upload, with_placeholders,
 };
@@ -18,13 +21,44 @@ use crate::table::{
 /// There is at least one row.
 #[derive(Clone)]
 pub struct DeviceRows {
-    /// That of the operator which has computed them.
+    /// That of the operator which has computed or read them.
     pub gpu: GpuExecution,
     pub order: Arc<RowOrder>,
     /// The table's columns. Those that no output needs are placeholders.
     pub schema: SchemaRef,
     /// Estimated from the operator's input.
     pub size: InputSize,
+}
+
+impl DeviceRows {
+    /// Those that pass `conditions`, which may be none. Only the columns that these name come down.
+    pub async fn passing(self, gpu: &GpuExecution, conditions: Vec<Expr>) -> ExecResult<Self> {
+        if conditions.is_empty() {
+            return Ok(self);
+        }
+        let mask = upload_mask(gpu, &self, conditions).await?;
+        let order = Arc::new(gpu.with_stream(move |stream| self.order.filter(&stream, &mask)).await?);
+        Ok(Self { gpu: self.gpu, size: self.size.with_rows(order.rows()), order, schema: self.schema })
+    }
+
+    /// What the device has is borrowed. The rest goes up now, unless few of its rows will be needed.
+    pub async fn table_for(
+        &self,
+        gpu: &GpuExecution,
+        view: &View,
+        request: &TableRequest,
+    ) -> ExecResult<Option<Arc<DeviceTable>>> {
+        let mut on_host = request.must_stay_on_host.clone();
+        for (to, expr) in request.columns_behind(view)?.iter().enumerate() {
+            let may_stay =
+                request.may_stay_on_host.contains(&to) || (request.limit.is_some() && request.is_payload(to));
+            let column = expr.as_ref().and_then(|expr| expr.downcast_ref::<Column>());
+            if may_stay && !column.is_some_and(|column| self.order.table().is_on_device(column.index())) {
+                on_host.push(to);
+            }
+        }
+        compose(gpu, self, view, request, &on_host).await
+    }
 }
 
 /// Such rows, and where the columns and the keys of a request are in their table.

@@ -1,0 +1,13 @@
+//! Decompresses Snappy and zstd on the device, many frames at a time.
+//!
+//! The host reads a frame's headers as a [`Packed`]. The device does what takes work for each byte, and trusts none.
+//! Whatever is unusual or corrupt is refused, and so is left to the codec's own library.
+
+mod batch;
+mod packed;
+#[cfg(all(test, feature = "emulator"))]
+mod tests;
+mod zstd;
+
+pub use self::batch::Unpacking;
+pub use self::packed::Packed;
