@@ -1,0 +1,56 @@
+"""The jobs of `support/file_jobs.tsv` in Polars' own terms."""
+
+import datetime
+from decimal import Decimal
+
+import polars as pl
+
+from windows.in_polars import PolarsQuery
+
+BY_SHIPMENT = ["l_shipdate", "l_orderkey", "l_linenumber"]
+
+
+def filtered(t: pl.LazyFrame) -> pl.LazyFrame:
+    kept = t.filter(pl.col("l_shipdate") >= datetime.date(1995, 1, 1), pl.col("l_discount") > Decimal("0.03"))
+    columns = kept.select("l_orderkey", "l_shipmode", "l_extendedprice")
+    return columns.sort("l_extendedprice", "l_orderkey", descending=[True, False])
+
+
+def deduplicated(t: pl.LazyFrame) -> pl.LazyFrame:
+    best_first = t.sort("l_extendedprice", "l_linenumber", descending=[True, False])
+    return best_first.unique("l_orderkey", keep="first").sort("l_shipdate", "l_orderkey")
+
+
+def features(t: pl.LazyFrame) -> pl.LazyFrame:
+    return t.sort("l_partkey", *BY_SHIPMENT).select(
+        "l_partkey",
+        *BY_SHIPMENT,
+        before=pl.col("l_extendedprice").shift().over("l_partkey"),
+        so_far=pl.col("l_quantity").cum_sum().over("l_partkey"),
+    )
+
+
+def ranked(t: pl.LazyFrame) -> pl.LazyFrame:
+    rank = pl.col("l_extendedprice").rank("min").over("l_suppkey")
+    return t.select("l_orderkey", "l_linenumber", "l_shipdate", r=rank).sort(BY_SHIPMENT)
+
+
+def median_gaps(t: pl.LazyFrame) -> pl.LazyFrame:
+    gaps = t.sort("l_partkey", *BY_SHIPMENT).select("l_shipmode", gap=pl.col("l_orderkey").diff().over("l_partkey"))
+    return gaps.group_by("l_shipmode").agg(n=pl.col("gap").count(), m=pl.col("gap").median())
+
+
+QUERIES: dict[str, PolarsQuery] = {
+    "f01": lambda t: t.select("l_linenumber", "l_suppkey", "l_orderkey", "l_partkey").sort(pl.nth(0, 1, 2)),
+    "f02": lambda t: t.select("l_comment", "l_partkey").sort("l_comment"),
+    "f03": lambda t: t.sort(BY_SHIPMENT),
+    "f04": filtered,
+    "f05": lambda t: t.sort("l_extendedprice", *BY_SHIPMENT[1:], descending=[True, False, False]).head(100_000),
+    "p1": lambda t: t.sort(BY_SHIPMENT),
+    "p2": lambda t: t.sort(BY_SHIPMENT),
+    "p3": lambda t: t.select(*BY_SHIPMENT, "l_extendedprice").sort(BY_SHIPMENT),
+    "e1": deduplicated,
+    "e2": features,
+    "e3": ranked,
+    "e4": median_gaps,
+}
