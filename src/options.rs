@@ -27,7 +27,7 @@ pub struct GpuSortOptions {
     /// computes them above a GPU sort. Default: true.
     pub windows: bool,
     /// Whether the device may decompress and decode a Parquet scan under one of this crate's operators. If not,
-    /// DataFusion's reader does. Default: false.
+    /// DataFusion's reader does. Default: true.
     pub parquet_reader: bool,
     /// Whether sorted rows and the results of windows are written as Parquet by a
     /// [`GpuParquetSinkExec`](crate::GpuParquetSinkExec). If not, DataFusion's sink writes them. Default: true.
@@ -59,7 +59,7 @@ impl Default for GpuSortOptions {
             enabled: true,
             windows: true,
             ranges: true,
-            parquet_reader: false,
+            parquet_reader: true,
             parquet_writer: true,
             compress_pages: true,
             device: DeviceChoice::Auto,

@@ -151,7 +151,7 @@ class FseDecoder {
  private:
   const u16* cells;
   u32 log;
-  u32 cell;
+  u32 cell = 0;
 };
 
 // The inverse of `Coded::length`.
