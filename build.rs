@@ -20,6 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .std("c++17")
         // Unoptimised kernels would make the tests take hours.
         .opt_level(2)
+        .flag("-ffp-contract=off")
         .flag("-fno-strict-aliasing")
         .flag("-Wno-unknown-pragmas")
         .file("kernels/emulator/scheduler.cpp")

@@ -4,10 +4,12 @@ import datetime
 from decimal import Decimal
 
 import polars as pl
+from polars.lazyframe.group_by import LazyGroupBy
 
 from windows.in_polars import PolarsQuery
 
 BY_SHIPMENT = ["l_shipdate", "l_orderkey", "l_linenumber"]
+PRICE = pl.col("l_extendedprice").cast(pl.Float64)
 
 
 def filtered(t: pl.LazyFrame) -> pl.LazyFrame:
@@ -40,6 +42,22 @@ def median_gaps(t: pl.LazyFrame) -> pl.LazyFrame:
     return gaps.group_by("l_shipmode").agg(n=pl.col("gap").count(), m=pl.col("gap").median())
 
 
+def percentiles(*percents: int) -> list[pl.Expr]:
+    return [PRICE.quantile(percent / 100, "linear").alias(f"p{percent}") for percent in percents]
+
+
+def price_bars(t: pl.LazyFrame) -> pl.LazyFrame:
+    price = pl.col("l_extendedprice")
+    return by_part(t).agg(
+        opening=price.first(), high=price.max(), low=price.min(), closing=price.last(), volume=pl.sum("l_quantity")
+    )
+
+
+def by_part(t: pl.LazyFrame) -> LazyGroupBy:
+    """Each group keeps the order of its rows."""
+    return t.sort(BY_SHIPMENT).group_by("l_partkey")
+
+
 QUERIES: dict[str, PolarsQuery] = {
     "f01": lambda t: t.select("l_linenumber", "l_suppkey", "l_orderkey", "l_partkey").sort(pl.nth(0, 1, 2)),
     "f02": lambda t: t.select("l_comment", "l_partkey").sort("l_comment"),
@@ -53,4 +71,15 @@ QUERIES: dict[str, PolarsQuery] = {
     "e2": features,
     "e3": ranked,
     "e4": median_gaps,
+    "a01": lambda t: t.group_by("l_suppkey").agg(m=pl.median("l_extendedprice")),
+    "a02": lambda t: t.group_by("l_shipmode").agg(pl.len(), PRICE.mean(), *percentiles(50, 90, 99)),
+    "a03": lambda t: t.select(pl.len(), *percentiles(25, 50, 75)),
+    "a04": lambda t: t.group_by("l_orderkey").agg(m=PRICE.median()),
+    "a05": lambda t: t.group_by("l_shipdate", "l_linenumber").agg(m=PRICE.median(), s=PRICE.std()),
+    "a06": lambda t: by_part(t).agg("l_orderkey"),
+    "a07": lambda t: by_part(t).agg(pl.col("l_shipmode").str.join(">")),
+    "a08": price_bars,
+    "a09": lambda t: t.group_by("l_suppkey").agg(pl.len(), pl.col("l_partkey", "l_orderkey").n_unique()),
+    "a10": lambda t: t.select("l_suppkey", price=PRICE, m=PRICE.median().over("l_suppkey")),
+    "m1": lambda t: t.sort(BY_SHIPMENT).select(*BY_SHIPMENT[1:], m=PRICE.rolling_median(1000, min_samples=1)),
 }

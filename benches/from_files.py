@@ -23,7 +23,7 @@ import windows.in_polars
 from peers import BENCHES, median_ms, read_tsv
 
 # By a job's first letter: the geometric mean and the least of the faster peer's time over ours.
-TARGETS = {"f": (7, 3.5), "w": (12, 5), "p": (5, 4), "e": (10, 5)}
+TARGETS = {"f": (7, 3.5), "w": (12, 5), "p": (5, 4), "e": (10, 5), "a": (8, 2.5)}
 SMALL_FILES = 2000
 CODECS: dict[str, Literal["zstd", "snappy"]] = {"zstd": "zstd", "snappy": "snappy"}
 
@@ -114,9 +114,8 @@ def beside_peers(args: argparse.Namespace, folder: Path) -> None:
             line += f" {times[0]:8.0f} {times[1]:8.0f} {min(times) / ours:8.1f}"
         print(f"{job.name:4} {line}", flush=True)
     for letter, of_group in ratios.items():
-        mean, least = TARGETS[letter]
-        figures = f"{statistics.geometric_mean(of_group):.1f} (target {mean}), least {min(of_group):.1f}"
-        print(f"{letter}: geometric mean {figures} (target {least})")
+        figures = f"geometric mean {statistics.geometric_mean(of_group):.1f}, least {min(of_group):.1f}"
+        print(f"{letter}: {figures}, targets {TARGETS.get(letter)}")
 
 
 def write_small_files(table: Any, folder: Path) -> None:
@@ -150,7 +149,7 @@ def in_fresh_processes(args: argparse.Namespace, folder: Path) -> None:
     run = partial(subprocess.run, check=True, stdout=subprocess.DEVNULL)
     print("job     shell   duckdb")
     for job in chosen_jobs(args, folder, usual=["p1", "p3"]):
-        ours = [args.shell, "-q", "-c", "SET gpu_sort.parquet_reader = true", view, job.our_statement()]
+        ours = [args.shell, "-q", "-c", view, job.our_statement()]
         theirs = [
             sys.executable,
             "-c",

@@ -9,6 +9,8 @@ struct BitIndex {
   const u64* before;     // By word, the set bits in the words before it.
   const u32* positions;  // Of the set bits, and then the number of all bits.
 
+  DEVICE bool has(u32 position) const { return is_valid(words, position); }
+
   DEVICE u32 rank(u32 position) const {
     if (!words) return position;
     return u32(before[position / 32]) + __popc(words[position / 32] & ((1u << position % 32) - 1));

@@ -1,4 +1,7 @@
 // The one translation unit: nvcc builds the image from it, and a C++ compiler the emulator.
+#include "aggregate/members.cuh"
+#include "aggregate/text.cuh"
+#include "aggregate/totals.cuh"
 #include "assemble.cuh"
 #include "bit_index.cuh"
 #include "bitonic_sort.cuh"
@@ -15,6 +18,7 @@
 #include "parquet/bounds.cuh"
 #include "parquet/dictionary.cuh"
 #include "presorted.cuh"
+#include "quantiles.cuh"
 #include "radix_select.cuh"
 #include "radix_sort.cuh"
 #include "rank_merge.cuh"
@@ -24,6 +28,7 @@
 #include "segmented_sort.cuh"
 #include "string_keys.cuh"
 #include "ties.cuh"
+#include "widen.cuh"
 #include "window/aggregates.cuh"
 #include "window/distinct.cuh"
 #include "window/frames.cuh"

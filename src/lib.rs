@@ -10,6 +10,7 @@ mod corrections;
 #[cfg_attr(not(any(feature = "cudarc", feature = "cust")), allow(unused, reason = "`on_device` uses the rest"))]
 mod device;
 mod exec;
+mod functions;
 mod gpu_info;
 #[cfg(any(feature = "cudarc", feature = "cust"))]
 pub mod on_device;
@@ -21,7 +22,7 @@ mod table;
 pub use datafusion;
 
 pub use crate::device::{DeviceChoice, GpuInfo, set_device_memory_cap, set_pinned_memory_cap};
-pub use crate::exec::{GpuParquetSinkExec, GpuSortExec, GpuTable, GpuWindowExec, ResidentColumn};
+pub use crate::exec::{GpuAggregateExec, GpuParquetSinkExec, GpuSortExec, GpuTable, GpuWindowExec, ResidentColumn};
 pub use crate::gpu_info::warm_up;
 pub use crate::options::GpuSortOptions;
 #[cfg(feature = "proto")]

@@ -23,9 +23,12 @@ use crate::device::{DeviceChoice, DeviceResult, GpuClient, MemoryLimits, fleet};
 pub struct GpuSortOptions {
     /// Whether new plans get a [`GpuSortExec`](crate::GpuSortExec). Default: true.
     pub enabled: bool,
-    /// Whether windows and `DISTINCT ON` get a [`GpuWindowExec`](crate::GpuWindowExec). If not, DataFusion
+    /// Whether windows get a [`GpuWindowExec`](crate::GpuWindowExec). If not, DataFusion
     /// computes them above a GPU sort. Default: true.
     pub windows: bool,
+    /// Whether ordered aggregates and `DISTINCT ON` get a [`GpuAggregateExec`](crate::GpuAggregateExec). If not,
+    /// DataFusion computes them. Default: true.
+    pub aggregates: bool,
     /// Whether the device may decompress and decode a Parquet scan under one of this crate's operators. If not,
     /// DataFusion's reader does. Default: true.
     pub parquet_reader: bool,
@@ -58,6 +61,7 @@ impl Default for GpuSortOptions {
         Self {
             enabled: true,
             windows: true,
+            aggregates: true,
             ranges: true,
             parquet_reader: true,
             parquet_writer: true,
@@ -129,7 +133,7 @@ const DEVICE: &str = if cfg!(feature = "emulator") {
     "'auto' or a device ordinal such as 0 ('emulator' needs the crate's feature of that name)"
 };
 
-const SETTINGS: [Setting; 11] = [
+const SETTINGS: [Setting; 12] = [
     switch!(enabled, "Whether sorts may run on the GPU"),
     Setting {
         name: "device",
@@ -160,7 +164,11 @@ const SETTINGS: [Setting; 11] = [
         show: |options| options.pinned_memory_limit.map(show_size),
         parse: |options, text| or_auto(text, parse_size).map(|value| options.pinned_memory_limit = value),
     },
-    switch!(windows, "Whether window functions and DISTINCT ON may run on the GPU, and not only their sorts"),
+    switch!(windows, "Whether window functions may run on the GPU, and not only their sorts"),
+    switch!(
+        aggregates,
+        "Whether medians, percentiles, ordered and DISTINCT aggregates, and DISTINCT ON may run on the GPU"
+    ),
     switch!(ranges, "Whether a cluster sorts a large ORDER BY range by range, and not through one merge"),
     switch!(parquet_reader, "Whether Parquet input may be decoded on the GPU, and not only by DataFusion's reader"),
     switch!(parquet_writer, "Whether sorted Parquet is encoded by the plugin, and not by DataFusion's sink"),

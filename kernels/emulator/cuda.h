@@ -4,6 +4,7 @@
 // read-modify-write is atomic here.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstring>
 
@@ -104,7 +105,7 @@ T __ldg(const T* address) {
     return old;                       \
   }
 EMULATED_ATOMIC(atomicAdd, old + value)
-EMULATED_ATOMIC(atomicAnd, old & value)
+EMULATED_ATOMIC(atomicAnd, old& value)
 EMULATED_ATOMIC(atomicOr, old | value)
 EMULATED_ATOMIC(atomicMin, min(old, value))
 EMULATED_ATOMIC(atomicMax, max(old, value))
@@ -114,6 +115,9 @@ inline unsigned atomicCAS(unsigned* address, unsigned expected, unsigned value) 
   if (old == expected) *address = value;
   return old;
 }
+
+// The build keeps the compiler from fusing it with an addition.
+inline double __dmul_rn(double a, double b) { return a * b; }
 
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __clz(unsigned word) { return word ? __builtin_clz(word) : 32; }

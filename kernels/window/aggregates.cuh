@@ -12,6 +12,7 @@
 struct AggregateArgs {
   const u32* order;
   const Segment* frames;
+  BitIndex groups;      // In place of frames, for `aggregate/totals.cuh`.
   BitIndex valid;       // The slots that have a value.
   const void* values;   // By row.
   const u32* validity;  // By row.
@@ -29,7 +30,10 @@ struct AggregateArgs {
   u32 average_factor;  // An average is the sum times this, over the count. 0 asks for the sum.
   u32 width;           // Bytes of a value, and of a result.
   u32 is_signed;
+  u32 is_sample;  // These two are for a variance.
+  u32 takes_root;
   u32 rows;
+  u32 group_count;
   u32 level_begin;  // Of the level that is being built.
   u32 level_size;
 };

@@ -44,6 +44,7 @@ struct TakeArgs {
   void* out;
   u32* out_validity;
   u32 rows;
+  u32 no_source;
   u32 width;  // Bytes a value; 0 for a bitmap.
   u32 is_fallback_valid;
 };
@@ -51,7 +52,8 @@ struct TakeArgs {
 KERNEL(take_values, TakeArgs, MAP_THREADS) {
   const auto take_bits = [&](void* out, const void* bits, bool fallback) {
     write_bitmap_tile(blockIdx.x, args.rows, static_cast<u32*>(out), [&](u32 row) {
-      return args.sources[row] == args.rows ? fallback : is_valid(static_cast<const u32*>(bits), args.sources[row]);
+      const u32 source = args.sources[row];
+      return source == args.no_source ? fallback : is_valid(static_cast<const u32*>(bits), source);
     });
   };
   take_bits(args.out_validity, args.validity, args.is_fallback_valid);
@@ -60,7 +62,7 @@ KERNEL(take_values, TakeArgs, MAP_THREADS) {
   with_unit_of(args.width, [&](auto unit) {
     for_each_item(args.rows, [&](u32 row) {
       const u32 source = args.sources[row];
-      const bool exists = source != args.rows;
+      const bool exists = source != args.no_source;
       copy_value<decltype(unit)>(args.out, row, exists ? args.values : args.fallback, exists ? source : 0, args.width);
     });
   });

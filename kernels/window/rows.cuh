@@ -8,10 +8,8 @@
 // Partitions and peer groups are indexes of the slots that start one.
 DEVICE u32 group_number(const BitIndex& starts, u32 slot) { return starts.rank(slot + 1) - 1; }
 
-DEVICE Segment group_of(const BitIndex& starts, u32 slot) {
-  const u32 number = group_number(starts, slot);
-  return {starts.select(number), starts.select(number + 1)};
-}
+DEVICE Segment nth_group(const BitIndex& starts, u32 n) { return {starts.select(n), starts.select(n + 1)}; }
+DEVICE Segment group_of(const BitIndex& starts, u32 slot) { return nth_group(starts, group_number(starts, slot)); }
 
 // The slots of `segment` whose bits are set, as a range of their ranks.
 DEVICE Segment ranks_within(const BitIndex& index, Segment segment) {

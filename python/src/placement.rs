@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_gpu_sort::{GpuSortExec, GpuWindowExec};
+use datafusion_gpu_sort::{GpuAggregateExec, GpuSortExec, GpuWindowExec};
 
 use crate::phase::{metric, sorts_of};
 
@@ -19,6 +19,7 @@ impl Placement {
             node.downcast_ref()
                 .and_then(GpuSortExec::cpu_reason)
                 .or_else(|| node.downcast_ref().and_then(GpuWindowExec::cpu_reason))
+                .or_else(|| node.downcast_ref().and_then(GpuAggregateExec::cpu_reason))
         };
         let gpu_rows = sorts_of(plan).into_iter().map(|sort| metric(sort, "gpu_rows")).sum();
         Self { gpu_rows, cpu_reason: sorts_of(plan).into_iter().find_map(reason) }
@@ -26,7 +27,7 @@ impl Placement {
 
     pub fn in_words(&self) -> String {
         match (self.gpu_rows, &self.cpu_reason) {
-            (0, None) => "CPU: there was no sort or window for the GPU".into(),
+            (0, None) => "CPU: there was no sort, window or ordered aggregate for the GPU".into(),
             (0, Some(reason)) => format!("CPU: {reason}"),
             (_, None) => "GPU".into(),
             (_, Some(reason)) => format!("GPU, and in part CPU: {reason}"),

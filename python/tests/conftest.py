@@ -8,12 +8,7 @@ import pytest
 import datafusion_gpu_sort as gpu
 
 DEVICE = os.environ.get("GPU_SORT_TEST_DEVICE", "emulator")
-FORCED = {
-    "gpu_sort.device": DEVICE,
-    "gpu_sort.min_rows": 0,
-    "gpu_sort.fallback": False,
-    "gpu_sort.parquet_reader": True,
-}
+FORCED = {"gpu_sort.device": DEVICE, "gpu_sort.min_rows": 0, "gpu_sort.fallback": False}
 
 
 def decoded_pages(session, sql):

@@ -182,7 +182,7 @@ def test_a_result_says_where_its_work_ran(forced):
     assert forced.sort(table).ran_on == forced.sql("SELECT * FROM t ORDER BY x").ran_on == "GPU"
     assert gpu.sort(table).ran_on.startswith("CPU: the CPU is faster")
     assert "no usable GPU" in gpu.Session({"gpu_sort.device": 999, "gpu_sort.min_rows": 0}).sort(table).ran_on
-    assert forced.sql("SELECT 1").ran_on == "CPU: there was no sort or window for the GPU"
+    assert forced.sql("SELECT 1").ran_on == "CPU: there was no sort, window or ordered aggregate for the GPU"
     assert forced.explain("SELECT * FROM t ORDER BY x") in repr(forced.sql("EXPLAIN SELECT * FROM t ORDER BY x"))
 
 

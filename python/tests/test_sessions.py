@@ -36,6 +36,12 @@ def test_windows_and_sorted_writes_run_on_the_device(forced, tmp_path):
     assert forced.explain(SORTED).startswith("GpuSortExec")
 
 
+def test_ordered_aggregates_run_on_the_device(forced):
+    forced.register("t", {"x": [4, 1, 4, 2]})
+    result = forced.sql("SELECT median(x) AS m, percentile_disc(x, 0.5) AS p, mode(x) AS most FROM t")
+    assert (list(result), result.ran_on) == ([{"m": 3.0, "p": 2, "most": 4}], "GPU")
+
+
 def test_a_table_on_the_gpu_goes_up_once(forced):
     forced.register("t", pa.table({"other": [1]}))
     forced.register("t", TABLE, on_gpu=True)

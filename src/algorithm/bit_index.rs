@@ -49,17 +49,13 @@ impl BitIndex {
 
         let counts = bits.div_ceil(32) + 1;
         let before = stream.allocate::<u64>(counts)?;
-        let mut args =
-            BitIndexArgs { words: words.ptr(), before: before.ptr(), positions: DevicePtr::NULL, bits: bits as u32 };
         // SAFETY: `before` has a count for each word, and one more.
-        unsafe {
-            stream.launch(&COUNT_SET_BITS, map_blocks(counts), &args)?;
-            exclusive_scan(stream, before.ptr(), counts)?;
-        }
+        unsafe { count_before_words(stream, words.ptr(), before.ptr(), bits) }?;
         let set_bits = stream.read::<u64>(before.element::<u64>(counts - 1))? as usize;
 
         let positions = stream.allocate::<u32>(set_bits + 1)?;
-        args.positions = positions.ptr();
+        let args =
+            BitIndexArgs { words: words.ptr(), before: before.ptr(), positions: positions.ptr(), bits: bits as u32 };
         // SAFETY: `positions` has room for the bits that were counted, and for the end.
         unsafe { stream.launch(&LIST_SET_BITS, map_blocks(bits + 1), &args) }?;
         Ok(Self { words, before, positions, set_bits })
@@ -79,5 +75,22 @@ impl BitIndex {
 
     pub fn raw(&self) -> RawBitIndex {
         RawBitIndex { words: self.words.ptr(), before: self.before.ptr(), positions: self.positions.ptr() }
+    }
+}
+
+/// # Safety
+/// `words` has `bits` bits, with zeros after the last. `before` has a u64 for each word, and one more.
+pub(super) unsafe fn count_before_words(
+    stream: &Stream,
+    words: DevicePtr,
+    before: DevicePtr,
+    bits: usize,
+) -> DeviceResult<()> {
+    let counts = bits.div_ceil(32) + 1;
+    let args = BitIndexArgs { words, before, positions: DevicePtr::NULL, bits: bits as u32 };
+    // SAFETY: by the caller's contract.
+    unsafe {
+        stream.launch(&COUNT_SET_BITS, map_blocks(counts), &args)?;
+        exclusive_scan(stream, before, counts)
     }
 }

@@ -23,6 +23,7 @@ pub mod testing;
 mod tests;
 mod ties;
 pub mod tuning;
+mod wavelet;
 
 pub use bit_index::{BitIndex, RawBitIndex};
 pub use bitonic::BITONIC_MAX_KEYS;
@@ -33,5 +34,6 @@ pub use pairs::{Pairs, Words};
 pub use records::{KeyEncoding, Records, gather_records};
 pub use scan::exclusive_scan;
 pub use segmented::sort_segments;
-pub use sizes::{MAX_ROWS, bit_width, map_blocks, reduce_blocks};
+pub use sizes::{MAX_ROWS, bit_width, map_blocks, reduce_blocks, within_reach};
 pub use ties::{Continuation, Mark, Permutation, Ranks, Round, TiedRows};
+pub use wavelet::{RawWaveletMatrix, WaveletMatrix};

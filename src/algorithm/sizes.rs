@@ -19,3 +19,8 @@ pub fn reduce_blocks(items: usize) -> usize {
 pub fn bit_width(value: u64) -> u32 {
     u64::BITS - value.leading_zeros()
 }
+
+/// `steps` from some row, or as many as leave any table. The kernels can add to that without overflow.
+pub fn within_reach(steps: i64) -> i64 {
+    steps.clamp(-2 * MAX_ROWS as i64, 2 * MAX_ROWS as i64)
+}

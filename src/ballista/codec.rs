@@ -12,7 +12,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 
 use super::ranges::RangeExec;
-use crate::corrections::{carried_by_name, filtered_by_name};
+use crate::corrections::{aggregate_by_name, carried_by_name, order_key};
 
 /// Unlike DataFusion's composed codec, it leaves the other's bytes as they are. So stock executors still read all other plans.
 #[derive(Debug)]
@@ -50,8 +50,14 @@ impl PhysicalExtensionCodec for RangeCodec {
         }
     }
 
+    fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        self.0
+            .try_decode_udf(name, bytes)
+            .or_else(|error| Some(order_key()).filter(|it| it.name() == name).ok_or(error))
+    }
+
     fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
-        self.0.try_decode_udaf(name, bytes).or_else(|error| filtered_by_name(name).ok_or(error))
+        self.0.try_decode_udaf(name, bytes).or_else(|error| aggregate_by_name(name).ok_or(error))
     }
 
     fn try_decode_udwf(&self, name: &str, bytes: &[u8]) -> Result<Arc<WindowUDF>> {
@@ -59,7 +65,6 @@ impl PhysicalExtensionCodec for RangeCodec {
     }
 
     forward! {
-        try_decode_udf(name: &str, bytes: &[u8]) -> Arc<ScalarUDF>;
         try_encode_udf(function: &ScalarUDF, out: &mut Vec<u8>) -> ();
         try_encode_udaf(function: &AggregateUDF, out: &mut Vec<u8>) -> ();
         try_encode_udwf(function: &WindowUDF, out: &mut Vec<u8>) -> ();

@@ -42,8 +42,12 @@ use self::connections::Connections;
 use self::copy_options::CarryCopyOptions;
 use self::engine::GpuSortEngine;
 use self::ranges::RangePlanner;
-use crate::corrections::{CarryModifiers, MergeSignedZeros, MoveFiltersToArguments, WidenRangeKeys};
+use crate::corrections::{
+    CarryModifiers, FlattenNestedOrders, MergeSignedZeros, MoveFiltersToArguments, SortConflictingOrders,
+    WidenRangeKeys,
+};
 use crate::device::{DeviceChoice, Gpu, fleet};
+use crate::functions::register_functions;
 use crate::options::GpuSortOptions;
 
 /// A client session of the scheduler at `url`, such as `df://localhost:50050`.
@@ -56,6 +60,7 @@ use crate::options::GpuSortOptions;
 pub async fn connect(url: &str) -> Result<SessionContext> {
     let config = with_options(default_config_producer()).with_information_schema(true);
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
+    register_functions(&mut builder);
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(WidenRangeKeys));
     let state = SessionContext::remote_with_state(url, builder.build()).await?.state();
     let planner = CarryCopyOptions(Arc::clone(state.query_planner()));
@@ -78,10 +83,14 @@ pub fn configure_scheduler(config: &mut SchedulerConfig) {
         config.options_mut().optimizer.enable_window_limits &= !GpuSortOptions::of(config.options()).enabled;
         let state = inner(config)?;
         let planner = RangePlanner(Arc::clone(state.query_planner()));
-        Ok(rebuild(state)
+        let mut builder = rebuild(state);
+        register_functions(&mut builder);
+        Ok(builder
+            .with_analyzer_rule(Arc::new(SortConflictingOrders))
             .with_analyzer_rule(Arc::new(MoveFiltersToArguments { is_plan_sent: true }))
             .with_analyzer_rule(Arc::new(CarryModifiers))
             .with_analyzer_rule(Arc::new(MergeSignedZeros))
+            .with_optimizer_rule(Arc::new(FlattenNestedOrders))
             .with_query_planner(Arc::new(planner))
             .build())
     }));

@@ -6,13 +6,15 @@ use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::functions_aggregate::average::Avg;
 use datafusion::functions_aggregate::count::Count;
+use datafusion::functions_aggregate::median::Median;
 use datafusion::functions_aggregate::min_max::{Max, Min};
+use datafusion::functions_aggregate::percentile_cont::PercentileCont;
 use datafusion::functions_aggregate::sum::Sum;
 use datafusion::logical_expr::{AggregateUDF, LogicalPlan, WindowFunctionDefinition, when};
 use datafusion::optimizer::AnalyzerRule;
 
-use super::aggregate::CorrectedAggregate;
 use super::logical::rewrite_window_functions;
+use super::window_aggregate::CorrectedAggregate;
 use crate::options::GpuSortOptions;
 
 /// `sum(x) FILTER (WHERE c)` becomes `sum(CASE WHEN c THEN x END)`, which the device computes. An aggregate that may not
@@ -32,7 +34,7 @@ impl AnalyzerRule for MoveFiltersToArguments {
             let WindowFunctionDefinition::AggregateUDF(function) = &mut window.fun else { return Ok(()) };
             let Some(condition) = window.params.filter.take() else { return Ok(()) };
             match &mut window.params.args[..] {
-                [value] if skips_nulls(function) => *value = when(*condition, value.clone()).end()?,
+                [value, ..] if skips_nulls(function) => *value = when(*condition, value.clone()).end()?,
                 _ => {
                     *function = Arc::new(CorrectedAggregate::filtered(AggregateUDF::clone(function)));
                     window.params.args.push(*condition);
@@ -49,5 +51,6 @@ impl AnalyzerRule for MoveFiltersToArguments {
 
 fn skips_nulls(function: &AggregateUDF) -> bool {
     let kind = function.inner();
-    kind.is::<Count>() || kind.is::<Sum>() || kind.is::<Avg>() || kind.is::<Min>() || kind.is::<Max>()
+    let is_total = kind.is::<Count>() || kind.is::<Sum>() || kind.is::<Avg>();
+    is_total || kind.is::<Min>() || kind.is::<Max>() || kind.is::<Median>() || kind.is::<PercentileCont>()
 }

@@ -1,4 +1,4 @@
-//! Where DataFusion's windows and scans are wrong, so that the CPU gives the answer that the device gives.
+//! Where DataFusion's windows, aggregates and scans are wrong, so that the CPU gives the answer that the device gives.
 //!
 //! | File | The fault | Corrected in |
 //! |---|---|---|
@@ -11,13 +11,15 @@
 //! | [`encoded_nulls`] | `IGNORE NULLS` misses the nulls among a dictionary's values. | The argument |
 //! | [`integer_sums`] | Sums wrap round. | The accumulator |
 //! | [`float_sums`], [`moments`] | A value that has left the frame spoils later results. | The accumulator |
+//! | [`quantile_frames`] | A running median is quadratic, and a quantile is wrong as it is in a group. | The accumulator |
 //! | [`range_frames`] | A `RANGE` bound is wrong near the ends of its type, and in the calendar. | The frame |
 //! | [`constant_floats`] | A Parquet scan turns a NaN among equal numbers into that number. | The statistics |
+//! | [`aggregates`] | That folder lists them. | |
 //!
-//! `tests/integration/windows/corrections.rs` and `scans/files.rs` show that stock still has each fault.
+//! `tests/integration/windows/corrections.rs`, `aggregates/corrections.rs` and `scans/files.rs` show that stock still has each fault.
 //! Delete a correction when its test fails.
 
-mod aggregate;
+mod aggregates;
 mod calendar;
 #[cfg(feature = "ballista")]
 mod carried;
@@ -33,14 +35,22 @@ mod logical;
 mod modifiers;
 mod moments;
 mod physical;
+mod quantile_frames;
 mod range_frames;
 mod range_functions;
 mod range_offsets;
 mod signed_zeros;
+mod window_aggregate;
 mod window_limits;
 
+#[cfg(feature = "proto")]
+pub use self::aggregates::GroupAggregate;
 #[cfg(any(feature = "proto", feature = "ballista"))]
-pub use self::aggregate::filtered_by_name;
+pub use self::aggregates::order_key;
+pub use self::aggregates::{
+    FlattenNestedOrders, SortConflictingOrders, checked_sum, correct_functions, quantile_of, rebuilt, stock_function,
+    with_checked_sums,
+};
 #[cfg(feature = "ballista")]
 pub use self::carried::{CarryModifiers, carried_by_name};
 pub use self::constant_floats::read_constant_floats;
@@ -51,5 +61,7 @@ pub use self::modifiers::{BuiltIn, as_aggregate, has_filter};
 pub use self::physical::with_window_functions;
 pub use self::physical::{correct_window, window_functions};
 pub use self::range_offsets::{KeyOffset, RangeBound, ticks_of};
-pub use self::signed_zeros::{MergeSignedZeros, before_merging_zeros};
+pub use self::signed_zeros::{MergeSignedZeros, before_merging_zeros, merging_zeros};
+#[cfg(any(feature = "proto", feature = "ballista"))]
+pub use self::window_aggregate::aggregate_by_name;
 pub use self::window_limits::SafeWindowLimits;

@@ -15,13 +15,13 @@ use datafusion::physical_expr::window::{
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, InputOrderMode, WindowExpr};
 
-use super::aggregate::CorrectedAggregate;
 use super::encoded_nulls::with_visible_nulls;
 use super::huge_offsets::with_reachable_steps;
 use super::lead::WholePartition;
 use super::modifiers::{BuiltIn, as_aggregate, has_filter};
 use super::range_frames::{RangeEvaluator, RangeFrame};
 use super::range_functions::FrameFunction;
+use super::window_aggregate::CorrectedAggregate;
 
 type Plan = Arc<dyn ExecutionPlan>;
 type Window = Arc<dyn WindowExpr>;

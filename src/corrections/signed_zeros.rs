@@ -50,6 +50,14 @@ fn merge_zeros(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     Ok(())
 }
 
+/// `expr + 0.0` if it is a float, which has `data_type`.
+pub fn merging_zeros(expr: Arc<dyn PhysicalExpr>, data_type: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
+    if !data_type.is_floating() || before_merging_zeros(&expr).is_some() {
+        return Ok(expr);
+    }
+    Ok(Arc::new(BinaryExpr::new(expr, Operator::Plus, Arc::new(Literal::new(ScalarValue::new_zero(data_type)?)))))
+}
+
 /// The `x` of `x + 0.0`. The device orders by that sum without computing it.
 pub fn before_merging_zeros(key: &Arc<dyn PhysicalExpr>) -> Option<&Arc<dyn PhysicalExpr>> {
     let sum = key.downcast_ref::<BinaryExpr>().filter(|sum| *sum.op() == Operator::Plus)?;

@@ -3,11 +3,12 @@
 //! | Part | Job | Folders |
 //! |---|---|---|
 //! | A source | Puts an operator's input on the device | [`source`] |
-//! | An operator | Turns a table into a table with an order | [`sort`], [`window`] |
+//! | An operator | Turns a table into a table with an order | [`sort`], [`window`], [`aggregate`] |
 //! | A consumer | Takes that result | [`download`], [`parquet`], or the next operator's source |
 //!
 //! The other folders serve all of them.
 
+mod aggregate;
 mod cost;
 mod download;
 mod driver;
@@ -22,6 +23,7 @@ mod stock;
 mod stock_sink;
 mod window;
 
+pub use self::aggregate::{AggregatePlan, GpuAggregateExec, KeptAggregateExec};
 pub use self::cost::{CostModel, CpuReason};
 pub use self::execution::ExecError;
 #[cfg(feature = "ballista")]
@@ -34,7 +36,7 @@ pub use self::publish::{StagedFiles, Staging, Target};
 pub use self::runtime::{batches_of, copy_of, row_count};
 pub use self::sort::{GpuSortExec, SortWorkload, StockSort};
 pub use self::source::{
-    Expr, GpuTable, Refusal, ResidentColumn, Snapshot, SnapshotSource, TableRequest, Translated, View,
+    Expr, GpuTable, Refusal, ResidentColumn, Snapshot, SnapshotSource, TableRequest, Translated, View, is_exchange,
     is_from_operator, is_resident, is_tiny, read_partitions, refuse, with_gpu_schema,
 };
 #[cfg(feature = "proto")]

@@ -17,6 +17,8 @@ use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMerge
 use datafusion::physical_plan::union::{InterleaveExec, UnionExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode};
 
+use crate::exec::{GpuAggregateExec, StockNodes};
+
 #[derive(Clone, Copy)]
 pub struct Demands {
     /// That equal keys are in one partition.
@@ -36,7 +38,15 @@ impl Demands {
         if let Some(analyze) = node.downcast_ref::<AnalyzeExec>() {
             return Self::of_root(analyze.input());
         }
+        if let Some(ours) = node.downcast_ref::<GpuAggregateExec>() {
+            return self.below(&ours.operator.stock);
+        }
         Self { partitioning: self.needs_partitioning(node, child), order: self.needs_order(node, child) }
+    }
+
+    /// What the lowest of `nodes` needs of its input, if these are the demands on the highest.
+    pub fn below(self, nodes: &StockNodes) -> Self {
+        nodes.as_slice().iter().rev().fold(self, |demands, node| demands.of_child(node, 0))
     }
 
     fn needs_partitioning(self, node: &Arc<dyn ExecutionPlan>, child: usize) -> bool {

@@ -1,5 +1,6 @@
 //! Decides which stock nodes are replaced. It runs nothing.
 
+mod aggregates;
 #[cfg(feature = "proto")]
 mod codec;
 mod demands;
@@ -7,6 +8,8 @@ mod restore;
 mod rule;
 mod scans;
 mod session;
+#[cfg(feature = "ballista")]
+mod shuffled_aggregates;
 mod sinks;
 mod sorts;
 mod translate;
@@ -19,6 +22,8 @@ pub use self::rule::GpuSortRule;
 #[cfg(feature = "ballista")]
 pub use self::rule::replace_one_for_one;
 pub use self::session::GpuSortSessionExt;
+#[cfg(feature = "ballista")]
+pub use self::shuffled_aggregates::shuffle_rows_to_aggregates;
 #[cfg(feature = "ballista")]
 pub use self::sinks::reason_to_keep_sink;
 #[cfg(feature = "ballista")]

@@ -9,7 +9,10 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
-use crate::exec::{CorrectedWindowExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, StagedSinkExec};
+use crate::exec::{
+    CorrectedWindowExec, GpuAggregateExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, KeptAggregateExec,
+    StagedSinkExec,
+};
 
 /// Puts back the stock nodes of any finished plan within a plan, such as one that a `TableProvider` has made.
 ///
@@ -41,6 +44,8 @@ fn stock_plan_of(node: &Arc<dyn ExecutionPlan>) -> Option<&Arc<dyn ExecutionPlan
     let candidates = [
         node.downcast_ref().map(GpuSortExec::stock_plan),
         node.downcast_ref().map(GpuWindowExec::stock_plan),
+        node.downcast_ref().map(GpuAggregateExec::stock_plan),
+        node.downcast_ref().map(|KeptAggregateExec { stock, .. }| stock),
         node.downcast_ref().map(CorrectedWindowExec::stock_plan),
         node.downcast_ref().map(GpuParquetSinkExec::stock_plan),
         StagedSinkExec::downcast(node).map(StagedSinkExec::stock_plan),

@@ -8,18 +8,21 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::aggregates::AggregateExec;
 
+use super::aggregates::AggregatePlanner;
 use super::sinks::replace_sinks;
 use super::sorts::{Reach, replace_sorts};
 use super::translate::Chain;
 use super::windows::WindowPlanner;
-use crate::corrections::read_constant_floats;
+use crate::corrections::{correct_functions, read_constant_floats};
 use crate::exec::CorrectedWindowExec;
 use crate::options::GpuSortOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// Puts a [`GpuWindowExec`](crate::GpuWindowExec) in place of each window that the GPU can compute, and a
+/// Puts a [`GpuWindowExec`](crate::GpuWindowExec) in place of each window that the GPU can compute, a
+/// [`GpuAggregateExec`](crate::GpuAggregateExec) in place of each such ordered aggregate, and a
 /// [`GpuSortExec`](crate::GpuSortExec) in place of each other sort that it can run. A sink that writes their
 /// result or any sorted rows as Parquet becomes a [`GpuParquetSinkExec`](crate::GpuParquetSinkExec).
 ///
@@ -43,8 +46,8 @@ impl PhysicalOptimizerRule for GpuSortRule {
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let options = GpuSortOptions::of(config);
         let plan = correct_scans(plan, &options)?;
-        let rewritten =
-            replace_sorts(replace_windows(Arc::clone(&plan), &options, false)?, &options, Reach::WholeOrderBy)?;
+        let rewritten = replace_windows(replace_aggregates(Arc::clone(&plan), &options, false)?, &options, false)?;
+        let rewritten = replace_sorts(rewritten, &options, Reach::WholeOrderBy)?;
         let rewritten = replace_sinks(rewritten, &options, None)?;
         // The new nodes give all that their parents require, so small queries are spared the check. Debug builds make sure.
         if cfg!(debug_assertions) && !Arc::ptr_eq(&rewritten, &plan) {
@@ -66,7 +69,7 @@ impl PhysicalOptimizerRule for GpuSortRule {
 #[cfg(feature = "ballista")]
 pub fn replace_one_for_one(plan: Plan, config: &ConfigOptions, job: crate::exec::JobId) -> Result<Plan> {
     let options = GpuSortOptions::of(config);
-    let plan = correct_scans(plan, &options)?;
+    let plan = replace_aggregates(correct_scans(plan, &options)?, &options, true)?;
     replace_sinks(
         replace_sorts(replace_windows(plan, &options, true)?, &options, Reach::SortOnly)?,
         &options,
@@ -76,6 +79,17 @@ pub fn replace_one_for_one(plan: Plan, config: &ConfigOptions, job: crate::exec:
 
 fn correct_scans(plan: Plan, options: &GpuSortOptions) -> Result<Plan> {
     if options.enabled { read_constant_floats(plan) } else { Ok(plan) }
+}
+
+fn replace_aggregates(plan: Plan, options: &GpuSortOptions, one_for_one: bool) -> Result<Plan> {
+    if !(options.enabled && plan.exists(|node| Ok(node.is::<AggregateExec>()))?) {
+        return Ok(plan);
+    }
+    let plan = correct_functions(plan)?;
+    match options.aggregates {
+        true => AggregatePlanner { options, one_for_one }.replace_aggregates(plan),
+        false => Ok(plan),
+    }
 }
 
 fn replace_windows(plan: Plan, options: &GpuSortOptions, one_for_one: bool) -> Result<Plan> {

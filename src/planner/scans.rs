@@ -10,6 +10,7 @@ use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Constraints, Result};
 use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, TableScan, TableType};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_plan::ExecutionPlan;
@@ -20,7 +21,7 @@ use crate::options::GpuSortOptions;
 /// With fewer batches, the walks take under a millisecond.
 const MIN_BATCHES: usize = 512;
 
-/// Has a large `MemTable` under a sort or a window scanned through a [`Snapshot`]. The rows and statistics are the same.
+/// Has a large `MemTable` under one of our operators scanned through a [`Snapshot`]. The rows and statistics are the same.
 #[derive(Debug)]
 pub struct SnapshotLargeTables;
 
@@ -32,10 +33,11 @@ impl AnalyzerRule for SnapshotLargeTables {
         // The walk meets a sort before its scan, with no other node's children in between.
         let mut is_sorted = false;
         let rewritten = plan.transform_down(|node| {
-            use LogicalPlan::{Filter, Projection, Sort, SubqueryAlias, Window};
+            use LogicalPlan::{Aggregate, Filter, Projection, Sort, SubqueryAlias, Window};
             let was_sorted = is_sorted;
             is_sorted = match node {
                 Sort(_) | Window(_) | LogicalPlan::Distinct(Distinct::On(_)) => true,
+                Aggregate(ref aggregate) => aggregate.aggr_expr.iter().any(is_ordered),
                 Projection(_) | Filter(_) | SubqueryAlias(_) => was_sorted,
                 _ => false,
             };
@@ -54,6 +56,20 @@ impl AnalyzerRule for SnapshotLargeTables {
     fn name(&self) -> &str {
         "GpuScanRule"
     }
+}
+
+/// A guess by the function's name will do, since a snapshot changes no result.
+fn is_ordered(call: &Expr) -> bool {
+    let is_ordered = |part: &Expr| match part {
+        Expr::AggregateFunction(AggregateFunction { func, params }) => {
+            params.distinct
+                || !params.order_by.is_empty()
+                || func.supports_within_group_clause()
+                || func.name() == "median"
+        }
+        _ => false,
+    };
+    call.exists(|part| Ok(is_ordered(part))).unwrap_or(false)
 }
 
 /// A table with a declared order keeps its own scan, which knows of that.

@@ -9,14 +9,19 @@ use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWin
 use super::restore::RestoreStockNodes;
 use super::rule::GpuSortRule;
 use super::scans::SnapshotLargeTables;
-use crate::corrections::{MergeSignedZeros, MoveFiltersToArguments, SafeWindowLimits, WidenRangeKeys};
+use crate::corrections::{
+    FlattenNestedOrders, MergeSignedZeros, MoveFiltersToArguments, SafeWindowLimits, SortConflictingOrders,
+    WidenRangeKeys,
+};
 use crate::exec::with_gpu_schema;
+use crate::functions::register_functions;
 use crate::options::GpuSortOptions;
 
 /// Switches the GPU sort on for a session.
 pub trait GpuSortSessionExt: sealed::Sealed {
     /// Registers [`GpuSortRule`], and [`GpuSortOptions`] unless the configuration has them already. From then on,
-    /// `CREATE TABLE gpu.t` makes a [`GpuTable`](crate::GpuTable), and the schema `gpu` if need be.
+    /// `CREATE TABLE gpu.t` makes a [`GpuTable`](crate::GpuTable), and the schema `gpu` if need be. The session gets the
+    /// aggregates `percentile_disc` and `mode`, unless it has others of those names.
     ///
     /// Call it after `with_config`, which replaces the whole configuration. It does not touch the
     /// GPU: the first sort that is worth it does, or [`warm_up`](crate::warm_up).
@@ -44,10 +49,13 @@ impl GpuSortSessionExt for SessionStateBuilder {
         }
         physical_rules.insert(0, Arc::new(RestoreStockNodes));
         self.analyzer().get_or_insert_default().rules.insert(0, Arc::new(WidenRangeKeys));
+        register_functions(&mut self);
         with_gpu_schema(self)
+            .with_analyzer_rule(Arc::new(SortConflictingOrders))
             .with_analyzer_rule(Arc::new(MoveFiltersToArguments { is_plan_sent: false }))
             .with_analyzer_rule(Arc::new(MergeSignedZeros))
             .with_analyzer_rule(Arc::new(SnapshotLargeTables))
+            .with_optimizer_rule(Arc::new(FlattenNestedOrders))
             .with_physical_optimizer_rule(Arc::new(GpuSortRule::new()))
     }
 }

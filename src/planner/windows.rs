@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::sorts::sort::SortExec;
@@ -90,8 +89,7 @@ impl WindowPlanner<'_> {
 
 /// `chain` can end. Unless the node `keeps_order`, its rows come in any order.
 pub fn node_for(chain: Chain, keeps_order: bool, options: &GpuSortOptions) -> Plan {
-    let is_aggregate = chain.nodes.iter().any(|node| node.is::<AggregateExec>());
-    let may_need_parts = !(chain.has_sorted_input() || is_aggregate || is_tiny(&chain.input, options));
+    let may_need_parts = !(chain.has_sorted_input() || is_tiny(&chain.input, options));
     let in_parts = may_need_parts.then(|| nodes_in_parts(&chain.nodes, options)).flatten();
     Arc::new(GpuWindowExec::new(chain.into_plan(keeps_order, in_parts)))
 }

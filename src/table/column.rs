@@ -3,7 +3,7 @@
 use arrow::datatypes::DataType;
 
 use super::error::{TableResult, invalid};
-use crate::device::{DeviceBuffer, DevicePtr};
+use crate::device::{DeviceBuffer, DevicePtr, Stream};
 
 /// Bytes of a string on the device (`String` in `kernels/primitives/values.cuh`), and of an Arrow view.
 pub const STRING_BYTES: usize = 16;
@@ -95,6 +95,18 @@ pub struct DeviceColumn {
 }
 
 impl DeviceColumn {
+    /// With undefined values. If it is `nullable`, all rows start as valid.
+    pub fn undefined(stream: &Stream, data_type: &DataType, rows: usize, nullable: bool) -> TableResult<Self> {
+        let storage = Storage::of(data_type).ok_or_else(|| invalid(format!("{data_type} is not flat")))?;
+        Ok(Self {
+            data_type: data_type.clone(),
+            storage,
+            values: stream.allocate::<u8>(storage.bytes(rows))?,
+            validity: nullable.then(|| stream.filled::<u8>(bitmap_bytes(rows), u8::MAX)).transpose()?,
+            longest: 0,
+        })
+    }
+
     pub fn row_indices(values: DeviceBuffer) -> Self {
         Self {
             data_type: DataType::UInt32,

@@ -7,7 +7,6 @@ use super::column::{DeviceColumn, Storage, bitmap_bytes};
 use super::device_table::DeviceTable;
 use super::error::{TableResult, invalid};
 use super::key::SortKey;
-use super::layout::Layout;
 use super::order::RowOrder;
 use crate::algorithm::{BitIndex, GatherColumn, gather};
 use crate::device::{DeviceBuffer, DeviceResult, Stream};
@@ -23,16 +22,9 @@ impl DeviceTable {
     /// Copies nothing on the device. Two parts may be one column if one has it on the host, and the other on the device.
     pub fn of_columns(parts: Vec<Borrowed>) -> TableResult<Self> {
         let first = &parts.first().ok_or_else(|| invalid("a table needs a column"))?.table;
-        let mut joined = Self {
-            rows: first.rows,
-            layout: Layout::default(),
-            leaves: BTreeMap::new(),
-            dictionaries: BTreeMap::new(),
-            host_columns: BTreeMap::new(),
-            host_starts: Arc::clone(&first.host_starts),
-            heaps: Arc::default(),
-            lenders: parts.iter().map(|part| Arc::clone(&part.table) as _).collect(),
-        };
+        let lenders = parts.iter().map(|part| Arc::clone(&part.table) as _).collect();
+        let mut joined =
+            Self { host_starts: Arc::clone(&first.host_starts), ..Self::without_columns(first.rows, lenders) };
         for Borrowed { table, from, to } in &parts {
             let on_host = table.host_columns.get(from);
             if on_host.is_some() && joined.host_columns.is_empty() {

@@ -28,7 +28,7 @@ pub struct DeviceTable {
     pub(super) dictionaries: BTreeMap<usize, Arc<DeviceDictionary>>,
     /// By column.
     pub(super) host_columns: BTreeMap<usize, HostColumn>,
-    /// The row at which each array of a host column starts, and then the number of rows.
+    /// The row at which each array of a host column starts, and then the number of rows. A column with sources may have others.
     pub(super) host_starts: Arc<[usize]>,
     /// What the leaves' strings point into.
     pub(super) heaps: Arc<[DeviceBuffer]>,
@@ -37,6 +37,19 @@ pub struct DeviceTable {
 }
 
 impl DeviceTable {
+    pub(super) fn without_columns(rows: usize, lenders: Vec<Arc<dyn Any + Send + Sync>>) -> Self {
+        Self {
+            rows,
+            layout: Layout::default(),
+            leaves: BTreeMap::new(),
+            dictionaries: BTreeMap::new(),
+            host_columns: BTreeMap::new(),
+            host_starts: Arc::new([0]),
+            heaps: Arc::default(),
+            lenders,
+        }
+    }
+
     pub fn rows(&self) -> usize {
         self.rows
     }
@@ -115,19 +128,20 @@ impl DeviceTable {
         table
     }
 
-    /// Adds a column of the type and the dictionaries of `model`. `make` turns each of its leaves into a new one.
+    /// Adds a column of the type and the dictionaries of column `model` of `other`. `make` turns each of its leaves into a new one.
     /// It also gets the leaf's dictionary, if that holds ranks.
     pub(super) fn with_column_like(
         &self,
         column: usize,
+        other: &Self,
         model: usize,
         make: impl Fn(&DeviceColumn, Option<&DeviceDictionary>) -> TableResult<Arc<DeviceColumn>>,
     ) -> TableResult<Self> {
         let mut table = self.clone();
-        let models = self.present(model, self.layout.leaves_of_values(model))?;
-        let leaves = self.layout.type_of(model).map(|data_type| table.layout.add_column(column, data_type));
+        let models = other.present(model, other.layout.leaves_of_values(model))?;
+        let leaves = other.layout.type_of(model).map(|data_type| table.layout.add_column(column, data_type));
         for (leaf, (model, values)) in leaves.into_iter().flatten().zip(models) {
-            let dictionary = self.dictionaries.get(&model);
+            let dictionary = other.dictionaries.get(&model);
             table.leaves.insert(leaf, make(values, dictionary.map(Arc::as_ref))?);
             if let Some(dictionary) = dictionary {
                 table.dictionaries.insert(leaf, Arc::clone(dictionary));
@@ -141,12 +155,11 @@ impl DeviceTable {
     pub(super) fn with_host_column_taken(
         &self,
         column: usize,
-        model: usize,
+        model: &HostColumn,
         sources: DeviceColumn,
         default: ArrayRef,
     ) -> Self {
         let mut table = self.clone();
-        let model = &self.host_columns[&model];
         let leaf = table.layout.add_row_indices(column);
         let arrays = model.arrays.iter().cloned().chain([default]);
         table.leaves.insert(leaf, Arc::new(sources));

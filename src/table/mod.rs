@@ -4,10 +4,12 @@
 //!    makes one of Parquet pages. [`ResidentColumns`] keeps tables of one column between queries.
 //! 2. A [`RowOrder`] is the table's rows in the order of some keys. A table can have many.
 //! 3. A consumer takes both. [`Gather`] is the one that returns the rows as batches, a [`WindowProgram`](window::WindowProgram)
-//!    adds columns to the table, and a [`ColumnEncoder`](parquet::ColumnEncoder) makes Parquet pages.
+//!    adds columns to the table, an [`AggregateProgram`](aggregate::AggregateProgram) makes a table of its groups,
+//!    and a [`ColumnEncoder`](parquet::ColumnEncoder) makes Parquet pages.
 //!
 //! Each step blocks. [`Upload`] and [`Download`] spread the first and the last over the caller's threads.
 
+pub mod aggregate;
 mod build;
 mod column;
 mod compose;
@@ -20,11 +22,15 @@ mod layout;
 mod order;
 pub mod parquet;
 mod part;
+pub mod quantile;
 mod resident;
 mod size;
+mod take;
 #[cfg(all(test, feature = "emulator"))]
 mod tests;
+mod totals;
 mod transfer;
+mod widen;
 pub mod window;
 
 pub use self::build::{Position, TableBuilder};
@@ -41,3 +47,4 @@ pub use self::part::{Part, RowQueue, partition_point};
 pub use self::resident::{ResidentColumns, Side, Uploader};
 pub use self::size::{ArraySize, HOST_ROW_BYTES, InputSize, SizeEstimator};
 pub use self::transfer::{BatchMap, Download, RoundTrip, Threads, UPLOAD_BYTES, Upload, in_parallel, max_threads};
+pub use self::widen::can_widen;

@@ -141,6 +141,28 @@ async fn executors_sort_and_rank_on_the_device_as_the_client_sets() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn each_partitions_groups_are_aggregated_on_their_executor() {
+    let bench = Bench::start(true).await;
+    for functions in [
+        "median(id), sum(id), count(DISTINCT s)",
+        "array_agg(id ORDER BY struct(s, id) DESC), nth_value(id, 2 ORDER BY id), string_agg(s, '' ORDER BY s, id DESC)",
+    ] {
+        let sql = format!("SELECT k, {functions} FROM t GROUP BY k");
+        bench.assert_as_stock(&format!("{sql} ORDER BY k")).await;
+        let explained = bench.query(&format!("EXPLAIN ANALYZE {sql}")).await.unwrap();
+        let ours: String = explained.lines().filter(|line| line.contains("GpuAggregateExec")).collect();
+        assert_eq!((total(&ours, "gpu_rows"), total(&explained, "cpu_rows")), (ROWS as f64, 0.0), "{explained}");
+    }
+    let whole = "SELECT concat_ws(' ', percentile_cont(id, 0.1234567), percentile_disc(id, 0.5), mode(k)) AS x FROM t";
+    let local = session(cpu_config());
+    register_sample(&local, ROWS);
+    for setting in ["gpu_sort.aggregates = true", "gpu_sort.aggregates = false"] {
+        bench.set(&[setting]).await;
+        assert_eq!(bench.query(whole).await.unwrap(), run(&local, whole).await.text(), "{setting}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_scheduler_serves_ballistas_rest_api() {
     let bench = Bench::start(true).await;
     bench.assert_as_stock(ORDER_BY).await;

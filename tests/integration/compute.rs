@@ -10,7 +10,7 @@ use datafusion_gpu_sort::{DeviceChoice, GpuSortOptions};
 use rand::prelude::*;
 
 use crate::generate::{Generator, decode, flat_types, nested_types};
-use crate::harness::{forced_config, seed_count};
+use crate::harness::{forced_config, seeds};
 use crate::reference::{ASC, DESC};
 
 /// Without the fallback, a result can only have come from the device.
@@ -64,7 +64,7 @@ fn empty_input_bad_keys_and_a_missing_device() {
 #[test]
 fn one_core_orders_any_keys_as_arrow_does() {
     let (sorter, types) = (Sorter::new(absent(true)), [flat_types(), nested_types(|| DataType::Utf8)].concat());
-    for seed in 0..seed_count(200) {
+    for seed in seeds(200) {
         let random = &mut StdRng::seed_from_u64(seed);
         let rows = random.random_range(250..600);
         let ids: ArrayRef = Arc::new(UInt32Array::from_iter_values(0..rows as u32));

@@ -2,6 +2,7 @@
 
 use std::borrow::Borrow;
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_gpu_sort::{GpuSortExec, GpuSortOptions, GpuSortSessionExt, GpuWindowExec, warm_up};
+use datafusion_gpu_sort::{GpuAggregateExec, GpuSortExec, GpuSortOptions, GpuSortSessionExt, GpuWindowExec, warm_up};
 
 use crate::generate::decode;
 
@@ -37,7 +38,6 @@ pub fn forced_config() -> SessionConfig {
         .set_str("gpu_sort.device", &device())
         .set_str("gpu_sort.min_rows", "0")
         .set_str("gpu_sort.fallback", "false")
-        .set_str("gpu_sort.parquet_reader", "true")
 }
 
 /// The plugin on a machine without a GPU.
@@ -55,6 +55,10 @@ pub fn warm_config() -> SessionConfig {
 /// What a user has who has set nothing, once the device is warm.
 pub fn default_config() -> SessionConfig {
     warm_config().set_str("gpu_sort.fallback", "true")
+}
+
+pub fn is_forced(config: &SessionConfig) -> bool {
+    config.options().extensions.get::<GpuSortOptions>().unwrap().min_rows == Some(0)
 }
 
 pub fn stock_session() -> SessionContext {
@@ -152,10 +156,15 @@ impl Outcome {
         self.nodes()
     }
 
+    pub fn aggregates(&self) -> Vec<&GpuAggregateExec> {
+        self.nodes()
+    }
+
     /// Summed over our nodes.
     pub fn metric(&self, name: &str) -> usize {
         let of_sorts = self.sorts().into_iter().map(|sort| metric_of(sort, name));
-        of_sorts.chain(self.windows().into_iter().map(|window| metric_of(window, name))).sum()
+        let of_windows = self.windows().into_iter().map(|window| metric_of(window, name));
+        of_sorts.chain(of_windows).chain(self.aggregates().into_iter().map(|node| metric_of(node, name))).sum()
     }
 
     /// `gpu_rows` and `cpu_rows`.
@@ -165,7 +174,8 @@ impl Outcome {
 
     pub fn cpu_reason(&self) -> String {
         let of_window = self.windows().into_iter().find_map(GpuWindowExec::cpu_reason);
-        of_window.or(self.sorts().into_iter().find_map(GpuSortExec::cpu_reason)).unwrap_or_default()
+        let of_aggregate = self.aggregates().into_iter().find_map(GpuAggregateExec::cpu_reason);
+        of_aggregate.or(of_window).or(self.sorts().into_iter().find_map(GpuSortExec::cpu_reason)).unwrap_or_default()
     }
 
     pub fn plan_text(&self) -> String {
@@ -250,6 +260,18 @@ pub async fn run_beside_stock(session: &SessionContext, rows: usize, sql: &str) 
     outcome
 }
 
+/// Runs a query over [`register_sample`] whose rows may come in any order, and compares them with stock's.
+pub async fn run_unordered(session: &SessionContext, rows: usize, sql: &str) -> Outcome {
+    let stock = stock_session();
+    for session in [session, &stock] {
+        session.deregister_table("t").unwrap();
+        register_sample(session, rows);
+    }
+    let outcome = run(session, sql).await;
+    outcome.assert_same_rows_in_any_order(&run(&stock, sql).await);
+    outcome
+}
+
 /// For tests of what lasts as long as the process. The variable says which case a child is to check.
 const CASE: &str = "GPU_SORT_TEST_CASE";
 
@@ -278,7 +300,9 @@ pub fn rust_files(folder: &Path) -> Vec<(PathBuf, String)> {
     paths.flat_map(read).collect()
 }
 
-/// How many random cases a test draws: `GPU_SORT_TEST_SEEDS`, or `usual`.
-pub fn seed_count(usual: u64) -> u64 {
-    std::env::var("GPU_SORT_TEST_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap())
+/// The seeds of a test's random cases. `GPU_SORT_TEST_SEEDS` replaces the `usual` count, with another or with a range such as `7..8`.
+pub fn seeds(usual: u64) -> Range<u64> {
+    let Ok(seeds) = std::env::var("GPU_SORT_TEST_SEEDS") else { return 0..usual };
+    let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
+    first.parse().unwrap()..end.parse().unwrap()
 }

@@ -6,11 +6,12 @@ use std::path::Path;
 use crate::harness::rust_files;
 
 /// From the bottom up. Modules on one line do not import each other.
-const LAYERS: [&[&str]; 8] = [
+const LAYERS: [&[&str]; 9] = [
     &["device"],
     &["algorithm"],
     &["table"],
     &["options"],
+    &["functions"],
     &["corrections"],
     &["exec"],
     &["planner"],

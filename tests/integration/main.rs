@@ -2,6 +2,7 @@
 //!
 //! They run on the emulator, or on the device that `GPU_SORT_TEST_DEVICE` names.
 
+mod aggregates;
 mod awkward;
 mod caps;
 mod cases;
@@ -9,6 +10,7 @@ mod chains;
 #[cfg(feature = "ballista")]
 mod cluster;
 mod compute;
+mod definitions;
 mod drivers;
 mod fallback;
 mod generate;
@@ -25,6 +27,7 @@ mod property;
 #[cfg(feature = "proto")]
 mod proto;
 mod pruning;
+mod random_table;
 mod reference;
 mod reoptimizing;
 mod resident;

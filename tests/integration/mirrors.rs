@@ -9,7 +9,8 @@ use std::process::{Command, Stdio};
 use crate::harness::rust_files;
 
 /// Where the kernels have another name, which is taken in Rust.
-const KERNEL_NAMES: [(&str, &str); 6] = [
+const KERNEL_NAMES: [(&str, &str); 7] = [
+    ("RawWaveletMatrix", "WaveletMatrix"),
     ("RawMatches", "Matches"),
     ("RawBitIndex", "BitIndex"),
     ("RawPlainValues", "PlainValues"),
@@ -34,7 +35,7 @@ fn mirrors(source: &str) -> impl Iterator<Item = (&str, Vec<(&str, &str)>)> {
 /// The compiler's complaints.
 fn compare(source: &str) -> String {
     let mut program = String::from("#include <cstddef>\n#include \"kernels/emulator/scheduler.cpp\"\n");
-    program += "namespace rust { using DevicePtr = u64; }\n";
+    program += "namespace rust { using DevicePtr = u64; using f64 = double; }\n";
     for name in source.split("#[repr(u32)]\n").skip(1).filter_map(|item| item.split_once(" {")?.0.rsplit(' ').next()) {
         program += &format!("namespace rust {{ using {name} = u32; }}\n");
     }

@@ -60,8 +60,8 @@ fn random_sort(random: &mut StdRng, types: &[DataType], keys: usize, max_batch_r
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_tables_sort_stably_in_arrows_order() {
-    let seeds = crate::harness::seed_count(150);
-    for seed in 0..seeds {
+    let seeds = crate::harness::seeds(150);
+    for seed in seeds.clone() {
         let random = &mut StdRng::seed_from_u64(seed);
         let keys = random.random_range(1..=4);
         let mut types: Vec<_> = (0..keys + random.random_range(0..3)).map(|_| random_type(random)).collect();
@@ -83,9 +83,9 @@ async fn random_tables_sort_stably_in_arrows_order() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_tables_sort_alike_out_of_core_and_through_the_disk() {
-    let seeds = crate::harness::seed_count(20);
+    let seeds = crate::harness::seeds(20);
     let (mut in_parts, mut spilled) = (0, 0);
-    for seed in 0..seeds {
+    for seed in seeds.clone() {
         let random = &mut StdRng::seed_from_u64(seed);
         let keys = random.random_range(1..=3);
         let mut types: Vec<_> = (0..keys + random.random_range(0..2)).map(|_| random_type(random)).collect();
@@ -109,14 +109,14 @@ async fn random_tables_sort_alike_out_of_core_and_through_the_disk() {
         in_parts += usize::from(outcome.metric("sorted_runs") > 0);
         spilled += usize::from(outcome.metric("spill_count") > 0);
     }
-    assert!(in_parts > seeds as usize / 2 && spilled > 0, "{in_parts} in parts, {spilled} spilled");
+    assert!(in_parts > seeds.count() / 2 && spilled > 0, "{in_parts} in parts, {spilled} spilled");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_tables_sort_alike_wherever_the_default_options_put_them() {
     let mut on_device = 0;
-    let seeds = crate::harness::seed_count(16);
-    for seed in 0..seeds {
+    let seeds = crate::harness::seeds(16);
+    for seed in seeds.clone() {
         let random = &mut StdRng::seed_from_u64(seed);
         let types: Vec<_> = (0..random.random_range(1..4)).map(|_| random_flat(random)).collect();
         println!("seed {seed}: {types:?}");
@@ -126,7 +126,7 @@ async fn random_tables_sort_alike_wherever_the_default_options_put_them() {
         sort.is_resident = random.random_bool(0.3);
         on_device += u64::from(sort.check_wherever_it_runs().await.metric("gpu_rows") > 0);
     }
-    assert!((1..seeds).contains(&on_device), "{on_device}");
+    assert!((1..seeds.count() as u64).contains(&on_device), "{on_device}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

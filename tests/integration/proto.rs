@@ -31,6 +31,9 @@ async fn plans_survive_a_round_trip() {
              WINDOW w AS (ORDER BY id ROWS 3 PRECEDING), r AS (ORDER BY id DESC ROWS 3 PRECEDING) ORDER BY id",
             "SELECT * FROM t QUALIFY row_number() OVER (PARTITION BY k ORDER BY s, id) = 2 ORDER BY id",
             "SELECT DISTINCT ON (k) k, s FROM t ORDER BY k, id DESC",
+            "SELECT k, median(id), sum(id), count(DISTINCT s), array_agg(id ORDER BY s DESC, id) FROM t GROUP BY k ORDER BY k",
+            "SELECT k, array_agg(id ORDER BY id), array_agg(s ORDER BY id DESC) FROM t GROUP BY k ORDER BY k",
+            "SELECT k, first_value(id ORDER BY struct(s, id) DESC) FROM t GROUP BY k ORDER BY k",
             "SELECT id FROM t ORDER BY abs(id - (SELECT max(k) FROM t)), id",
         ] {
             let direct = run_beside_stock(&session, 1000, sql).await;
@@ -52,9 +55,9 @@ async fn a_window_that_stays_on_the_cpu_keeps_its_corrections_and_modifiers() {
         ("lead(x, 2) IGNORE NULLS OVER (ORDER BY i)", ["2.0", "4.0", "4.0", "NULL", "NULL"]),
         ("sum(x) FILTER (WHERE i > 1) OVER ()", ["7.0"; 5]),
     ] {
-        // The device has no median, so the whole node stays with stock.
+        // The device has no bit_xor, so the whole node stays with stock.
         let window = function.split_once(" OVER ").unwrap().1;
-        let sql = format!("SELECT median(i) OVER {window}, {function} FROM {rows} ORDER BY i");
+        let sql = format!("SELECT bit_xor(i) OVER {window}, {function} FROM {rows} ORDER BY i");
         let codec = GpuSortCodec::new();
         let bytes = physical_plan_to_bytes_with_extension_codec(plan(&session, &sql).await, &codec).unwrap();
         let decoded = physical_plan_from_bytes_with_extension_codec(&bytes, &session.task_ctx(), &codec).unwrap();

@@ -18,7 +18,7 @@ use crate::harness::*;
 
 const ROWS: usize = 5000;
 
-const QUERIES: [&str; 13] = [
+const QUERIES: [&str; 15] = [
     "SELECT * FROM t ORDER BY k, id",
     "SELECT * FROM t ORDER BY k, id LIMIT 3000",
     "SELECT id FROM t ORDER BY s, id LIMIT 2500 OFFSET 70",
@@ -30,6 +30,8 @@ const QUERIES: [&str; 13] = [
      rank() OVER (PARTITION BY k ORDER BY id) b FROM t) GROUP BY k ORDER BY k",
     "SELECT id, lag(s) OVER (ORDER BY s, id) FROM t ORDER BY s, id LIMIT 10 OFFSET 2000",
     "SELECT DISTINCT ON (k) k, id FROM t ORDER BY k, s, id",
+    "SELECT k, median(id), sum(id), array_agg(id ORDER BY s, id) FROM t GROUP BY k ORDER BY k",
+    "SELECT k, count(DISTINCT s) FROM t GROUP BY k ORDER BY 2, 1 LIMIT 3000",
     "SELECT count(*), max(id) FROM (SELECT * FROM t ORDER BY s, id LIMIT 2222)",
     "SELECT * FROM (SELECT id FROM t ORDER BY s, id LIMIT 2000) UNION ALL SELECT -id FROM t ORDER BY 1 LIMIT 6000",
     "SELECT a.id, b.k FROM (SELECT * FROM t ORDER BY s, id LIMIT 2000) a JOIN t b ON a.id = b.id + 1 ORDER BY 1",

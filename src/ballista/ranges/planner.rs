@@ -1,4 +1,4 @@
-//! Plans a large `ORDER BY` by ranges, on the scheduler.
+//! Plans a large `ORDER BY` by ranges, and ordered aggregates in one stage, on the scheduler.
 //!
 //! It is a query planner because Ballista's adaptive planner discards a session's physical rules.
 
@@ -28,7 +28,7 @@ use super::parcels::by_tag;
 use super::step::{RangeSort, Step};
 use crate::exec::{GpuParquetSinkExec, Target};
 use crate::options::GpuSortOptions;
-use crate::planner::{check_writer_options, reason_to_keep_sink};
+use crate::planner::{check_writer_options, reason_to_keep_sink, shuffle_rows_to_aggregates};
 use crate::table::is_sortable;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -50,9 +50,13 @@ pub struct RangePlanner(pub Arc<dyn QueryPlanner + Send + Sync>);
 #[async_trait]
 impl QueryPlanner for RangePlanner {
     async fn create_physical_plan(&self, query: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
-        let stock = self.0.create_physical_plan(query, session).await?;
+        let mut stock = self.0.create_physical_plan(query, session).await?;
         if let Some((_, sink)) = GpuParquetSinkExec::parts_of(stock.as_ref()) {
             check_writer_options(sink)?;
+        }
+        let options = GpuSortOptions::of(session.config_options());
+        if options.enabled && options.aggregates {
+            stock = shuffle_rows_to_aggregates(stock, session.config().target_partitions())?;
         }
         // The stock plan has shown that the query is valid, so it also serves if ours cannot be made.
         let by_ranges = self.by_ranges(query, &stock, session).await;

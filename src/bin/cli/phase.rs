@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use datafusion_gpu_sort::{GpuSortExec, GpuWindowExec};
+use datafusion_gpu_sort::{GpuAggregateExec, GpuSortExec, GpuWindowExec};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -26,7 +26,7 @@ impl ProgressLine {
         Self { start: Instant::now(), bar: None }
     }
 
-    /// Shows the last sort or window of `plan` that rows have reached.
+    /// Shows the last sort, window or aggregate of `plan` that rows have reached.
     pub fn draw(&mut self, plan: Option<&Plan>) {
         let elapsed = self.start.elapsed();
         if elapsed < FIRST_DRAW {
@@ -72,7 +72,8 @@ fn phase(sort: &Plan) -> &'static str {
 
 /// Consumers before their inputs.
 pub fn sorts_of(plan: &Plan) -> Vec<&Plan> {
-    let ours = Some(plan).filter(|node| node.is::<GpuSortExec>() || node.is::<GpuWindowExec>());
+    let ours = Some(plan)
+        .filter(|node| node.is::<GpuSortExec>() || node.is::<GpuWindowExec>() || node.is::<GpuAggregateExec>());
     ours.into_iter().chain(plan.children().into_iter().flat_map(sorts_of)).collect()
 }
 

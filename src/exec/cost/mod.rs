@@ -9,4 +9,4 @@ mod cpu_reason;
 mod model;
 
 pub use self::cpu_reason::CpuReason;
-pub use self::model::{CostModel, ScanSize, Verdict, Workload};
+pub use self::model::{CostModel, ScanSize, Verdict, Workload, busy_threads};

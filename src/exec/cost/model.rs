@@ -25,6 +25,11 @@ const CPU_PER_DECODED_VALUE: f64 = 8.0;
 const GPU_PER_SCAN: f64 = 5e6;
 const GPU_PER_STORED_BYTE: f64 = 0.04;
 
+/// The threads that so many rows keep busy, if there are the partitions. A few batches do not reach them all.
+pub fn busy_threads(rows: usize) -> f64 {
+    2.0 + rows as f64 / 20e3
+}
+
 /// The part of a Parquet scan that the device would decode.
 #[derive(Clone, Copy)]
 pub struct ScanSize {

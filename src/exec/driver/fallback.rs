@@ -9,7 +9,7 @@ use futures::{StreamExt, TryFutureExt};
 
 use super::operator::Remainder;
 use crate::exec::execution::{Execution, PartitionMetrics};
-use crate::exec::runtime::{Batches, holding};
+use crate::exec::runtime::{Batches, batches_of, holding};
 use crate::exec::source::{Backlog, HostInput, Inquiry};
 use crate::exec::stock::StockNodes;
 
@@ -56,7 +56,10 @@ pub fn start_over_in_parts(
             execution.metrics.nest(Arc::clone(ours.metrics()), node.name() == execution.node_name);
         }
     }
-    Ok(start(execution, &nodes, outputs))
+    // Nodes that end in one partition leave the other outputs empty.
+    let filled = outputs.start..outputs.end.min(nodes.partition_count());
+    let empty = (filled.end..outputs.end).map(|_| batches_of(Vec::new()));
+    Ok(start(execution, &nodes, filled).into_iter().chain(empty).collect())
 }
 
 /// Each partition is executed when it is first polled, so that they start in parallel.

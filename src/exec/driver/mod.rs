@@ -7,7 +7,11 @@ mod operator;
 mod parts;
 mod plan_node;
 mod run;
+#[cfg(all(test, feature = "emulator"))]
+mod tests;
+mod whole_groups;
 
 pub use self::entry::Driver;
 pub use self::operator::{InParts, Operator, Parts, Remainder};
 pub(super) use self::plan_node::runs_on_driver;
+pub use self::whole_groups::{GroupWise, WholeGroups};

@@ -13,7 +13,7 @@ use crate::exec::execution::{ExecError, ExecResult, GpuExecution};
 use crate::exec::source::{Backlog, HostInput, TableRequest, View};
 use crate::exec::stock::StockNodes;
 use crate::options::GpuSortOptions;
-use crate::table::{DeviceTable, RowOrder, TableResult};
+use crate::table::{DeviceTable, InputSize, RowOrder, TableResult};
 
 /// Turns a table on the device into a table with an order.
 pub trait Operator: Send + Sync {
@@ -31,6 +31,16 @@ pub trait Operator: Send + Sync {
 
     /// Its work on the device. It blocks.
     fn run(&self, stream: &Stream, table: &Arc<DeviceTable>, request: &TableRequest) -> TableResult<RowOrder>;
+
+    /// The memory of the host that its result takes at once, for an input of this size.
+    fn host_bytes(&self, _input: InputSize) -> usize {
+        0
+    }
+
+    /// Whether it returns a row for an empty input. The stock nodes make that row.
+    fn answers_empty_input(&self) -> bool {
+        false
+    }
 
     /// How its result becomes batches.
     fn output(self: Arc<Self>, request: &TableRequest) -> Result<Output>;

@@ -26,7 +26,7 @@ use crate::exec::execution::{ExecError, ExecResult, GpuExecution};
 use crate::exec::memory::Charge;
 use crate::exec::runtime::{Batches, batches_of, holding};
 use crate::exec::source::{DeviceRows, HostInput, Shortcut, Source, find_shortcut};
-use crate::table::RowOrder;
+use crate::table::{DeviceTable, RowOrder};
 
 /// The source that is being tried.
 enum Input {
@@ -110,6 +110,9 @@ impl Run {
             }
             match self.compute(&gpu).await {
                 Ok(Some(order)) => return Ok(Outcome::OnDevice(self, Computed { gpu, order })),
+                Ok(None) if self.assignment.operator.answers_empty_input() => {
+                    failure = Some(ExecError::Declined("there are no rows".into()));
+                }
                 Ok(None) => {
                     self.input.source().release(&gpu, false).await?;
                     return Ok(Outcome::Batches(
@@ -170,10 +173,15 @@ impl Run {
             let Some(table) = self.input.source().load(gpu, &self.assignment.request).await? else { return Ok(None) };
             let operator = Arc::clone(&self.assignment.operator);
             let request = Arc::clone(&self.assignment.request);
+            let mut on_host = gpu.account.charge();
+            on_host.try_resize(operator.host_bytes(self.input.source().size())).map_err(ExecError::PoolExhausted)?;
             let running = gpu.metrics.sort_time.timer();
             let order = gpu.with_stream(move |stream| {
                 stream.keep_alive(&table);
-                let order = operator.run(&stream, &table, &request)?;
+                let mut order = operator.run(&stream, &table, &request)?;
+                if on_host.bytes() > 0 {
+                    order.set_table(Arc::new(DeviceTable::clone(order.table()).holding(Arc::new(on_host))));
+                }
                 stream.synchronize()?;
                 Ok(Arc::new(order))
             });

@@ -16,6 +16,7 @@ use crate::exec::runtime::blocking;
 /// The buffers of DataFusion's reader of one file.
 const READER_BYTES: usize = 256 << 10;
 
+#[derive(Clone)]
 pub struct DiskRun {
     manager: SpillManager,
     /// Block `i` is in file `i % files.len()`.

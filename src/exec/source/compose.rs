@@ -1,6 +1,6 @@
 //! Makes an operator's table from columns that are on the device, and from what the host computes for this query.
 //!
-//! 1. A plain column is borrowed, if the [`Lender`] has it in the form that the operator needs.
+//! 1. A plain column is borrowed, if the [`Lender`] has it in the form that the operator needs. The device also casts numbers to 64 bits.
 //! 2. The host evaluates all others, and any mask, over just the columns that they name. They go up as one table.
 //! 3. Both become one table, without a copy.
 
@@ -12,7 +12,7 @@ use datafusion::arrow::array::{ArrayRef, NullArray, RecordBatch};
 use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{CastExpr, Column};
 use datafusion::physical_expr::utils::collect_columns;
 use parking_lot::Mutex;
 
@@ -23,7 +23,7 @@ use crate::device::Workspace;
 use crate::exec::execution::{ExecError, ExecResult, GpuExecution};
 use crate::exec::memory::Charge;
 use crate::table::{
-    Borrowed, Columns, DeviceTable, InputSize, Side, SortKey, TableBuilder, TableError, TableResult,
+    Borrowed, Columns, DeviceTable, InputSize, Side, SortKey, TableBuilder, TableError, TableResult, can_widen,
     is_flat_or_dictionary, with_placeholders,
 };
 
@@ -58,6 +58,10 @@ pub async fn compose(
     let mut computed = request.columns_behind(view)?;
     let mut parts = Vec::new();
     for (to, expr) in computed.iter_mut().enumerate() {
+        if let Some(table) = widen(gpu, lender, expr.as_ref().filter(|_| !on_host.contains(&to))).await? {
+            parts.push(Borrowed { table, from: 0, to });
+            *expr = None;
+        }
         let Some(column) = expr.as_ref().and_then(|expr| expr.downcast_ref::<Column>()) else { continue };
         let keys: Vec<_> = request.keys_on(to).map(|key| SortKey { column: 0, ..key.clone() }).collect();
         if let Some(tables) = borrow(gpu, lender, column.index(), &keys, on_host.contains(&to)).await? {
@@ -101,6 +105,18 @@ pub async fn upload_mask(
 
 fn mask_key(column: usize) -> SortKey {
     SortKey::new(column, DataType::Boolean, Default::default())
+}
+
+/// The table of `expr`, if that is a cast of one of the lender's columns which the device does itself.
+async fn widen(gpu: &GpuExecution, lender: &dyn Lender, expr: Option<&Expr>) -> ExecResult<Option<Arc<DeviceTable>>> {
+    let Some(cast) = expr.and_then(|expr| expr.downcast_ref::<CastExpr>()) else { return Ok(None) };
+    let to = cast.cast_type().clone();
+    let column = cast.expr().downcast_ref().map(Column::index);
+    let Some(column) = column.filter(|&column| can_widen(lender.schema().field(column).data_type(), &to)) else {
+        return Ok(None);
+    };
+    let Some(table) = lender.lend(gpu, column, Side::Device).await? else { return Ok(None) };
+    gpu.with_stream(move |stream| table.widened(&stream, &to)).await.map(Some)
 }
 
 /// The lender's tables that make up a column: the device's for keys or the payload, and the host's if it `is_on_host`.

@@ -31,4 +31,4 @@ pub use self::snapshot::{Snapshot, SnapshotSource, read_partitions};
 pub use self::upstream::{
     DeviceRows, Inquiry, OrderedColumns, Produced, Producer, Product, Upstream, is_from_operator,
 };
-pub use self::view::{Expr, View};
+pub use self::view::{Expr, View, is_exchange};

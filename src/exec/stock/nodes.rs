@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, Statistics};
+use datafusion::physical_expr::{Partitioning, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::statistics::StatisticsArgs;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 
 /// A chain of one or more nodes that each have one child, from the lowest up.
 #[derive(Clone, Debug)]
@@ -39,6 +43,51 @@ impl StockNodes {
     /// The output partitions, which run side by side.
     pub fn partition_count(&self) -> usize {
         self.top().output_partitioning().partition_count()
+    }
+
+    /// Those of the top node, less what an operator loses that `mixes_partitions`, or that has no need to keep the order.
+    pub fn properties(&self, mixes_partitions: bool, keeps_order: bool) -> Arc<PlanProperties> {
+        let mut properties = Arc::clone(self.top().properties());
+        if mixes_partitions && self.partition_count() > 1 {
+            Arc::make_mut(&mut properties).partitioning = Partitioning::UnknownPartitioning(self.partition_count());
+        }
+        if !keeps_order && properties.output_ordering().is_some() {
+            let mut known = properties.eq_properties.clone();
+            known.clear_orderings();
+            Arc::make_mut(&mut properties).set_eq_properties(known);
+        }
+        properties
+    }
+
+    /// Nothing is known of one partition's share of an operator that `mixes_partitions`.
+    pub fn statistics(
+        &self,
+        mixes_partitions: bool,
+        inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let is_of_a_share = mixes_partitions && self.partition_count() > 1 && args.partition().is_some();
+        let Some(of_input) = inputs.first().filter(|_| !is_of_a_share) else {
+            return Ok(Arc::new(Statistics::new_unknown(&self.top().schema())));
+        };
+        let args = StatisticsArgs::new().with_partition(args.partition().filter(|_| !mixes_partitions));
+        self.0.iter().try_fold(Arc::clone(of_input), |below, node| node.statistics_from_inputs(&[below], &args))
+    }
+
+    pub fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.0
+            .iter()
+            .try_fold(TreeNodeRecursion::Continue, |so_far, node| so_far.visit_sibling(|| node.apply_expressions(f)))
+    }
+
+    /// Whether the input ends, and has the types that an operator was `planned` for. If a rule has changed that, only these nodes can be trusted.
+    pub fn has_input_like(&self, planned: &Schema) -> bool {
+        let (input, types_of) =
+            (self.input(), |schema: &Schema| Vec::from_iter(schema.fields().iter().map(|it| it.data_type().clone())));
+        types_of(&input.schema()) == types_of(planned) && !input.boundedness().is_unbounded()
     }
 
     /// The same nodes over another input.

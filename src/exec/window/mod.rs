@@ -2,12 +2,9 @@
 
 mod corrected;
 mod cost;
-mod in_parts;
 mod node;
 mod operator;
 mod plan;
-#[cfg(all(test, feature = "emulator"))]
-mod tests;
 
 pub use self::corrected::{CorrectedWindowExec, uncorrected, window_functions};
 pub use self::node::GpuWindowExec;

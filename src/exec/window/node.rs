@@ -3,11 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::physical_expr::{OrderingRequirements, Partitioning, PhysicalExpr};
-use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
@@ -24,7 +22,7 @@ use crate::exec::stock::StockNodes;
 
 const NAME: &str = "GpuWindowExec";
 
-/// Computes window functions, the top rows of each group and `DISTINCT ON` on the GPU, or with the stock
+/// Computes window functions and the top rows of each group on the GPU, or with the stock
 /// nodes that it replaced when that is the better choice.
 ///
 /// [`GpuSortRule`](crate::GpuSortRule) creates it. The metrics `gpu_rows` and `cpu_rows` say where the input's
@@ -38,16 +36,7 @@ pub struct GpuWindowExec {
 
 impl GpuWindowExec {
     pub(crate) fn new(plan: WindowPlan) -> Self {
-        let mut properties = Arc::clone(plan.stock.top().properties());
-        let partitions = plan.stock.partition_count();
-        if plan.mixes_partitions && partitions > 1 {
-            Arc::make_mut(&mut properties).partitioning = Partitioning::UnknownPartitioning(partitions);
-        }
-        if !plan.keeps_order && properties.output_ordering().is_some() {
-            let mut known = properties.eq_properties.clone();
-            known.clear_orderings();
-            Arc::make_mut(&mut properties).set_eq_properties(known);
-        }
+        let properties = plan.stock.properties(plan.mixes_partitions, plan.keeps_order);
         Self { operator: Arc::new(plan), properties, state: NodeState::default() }
     }
 
@@ -61,15 +50,11 @@ impl GpuWindowExec {
         self.state.metrics.cpu_reason()
     }
 
-    /// The plan was made for the input's types. If a rule has changed those, only the stock nodes can be trusted.
     fn with_stock(&self, stock: StockNodes) -> Result<Arc<dyn ExecutionPlan>> {
-        let types_of =
-            |schema: &Schema| -> Vec<_> { schema.fields().iter().map(|it| it.data_type().clone()).collect() };
-        let input = stock.input().schema();
-        if types_of(&input) != types_of(&self.operator.request.input) || stock.input().boundedness().is_unbounded() {
-            return Ok(Arc::clone(stock.top()));
-        }
-        Ok(Arc::new(Self::new(self.operator.over(stock))))
+        Ok(match stock.has_input_like(&self.operator.request.input) {
+            true => Arc::new(Self::new(self.operator.over(stock))),
+            false => Arc::clone(stock.top()),
+        })
     }
 
     fn nodes(&self) -> &[Arc<dyn ExecutionPlan>] {
@@ -82,10 +67,8 @@ impl GpuWindowExec {
         let of_nodes = |describe: fn(&dyn ExecutionPlan) -> Option<Vec<String>>| {
             list(self.nodes().iter().filter_map(|node| describe(node.as_ref())).flatten().collect())
         };
-        let groups = self.operator.distinct_on().into_iter().flat_map(|node| node.group_expr().expr());
         let details = [
             ("wdw", of_nodes(|node| Some(window_functions(node)?.iter().map(|it| it.name().into()).collect()))),
-            ("distinct_on", list(groups.map(|(key, _)| key.to_string()).collect())),
             ("filter", of_nodes(|node| Some(vec![node.downcast_ref::<FilterExec>()?.predicate().to_string()]))),
             ("fetch", self.operator.fetch.map(|fetch| fetch.to_string())),
             ("input", self.operator.has_sorted_input.then(|| "sorted".into())),
@@ -122,8 +105,7 @@ impl ExecutionPlan for GpuWindowExec {
 
     // Without a repartition of its own, the node must keep the one that it was planned over.
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        let first_window =
-            self.nodes().iter().find(|node| window_functions(node.as_ref()).is_some() || node.is::<AggregateExec>());
+        let first_window = self.nodes().iter().find(|node| window_functions(node.as_ref()).is_some());
         let required = match (self.operator.stock.input().output_partitioning(), first_window) {
             (partitioning, _) if partitioning.partition_count() == 1 => Distribution::SinglePartition,
             _ if self.operator.mixes_partitions => return self.nodes()[0].input_distribution_requirements(),
@@ -145,8 +127,7 @@ impl ExecutionPlan for GpuWindowExec {
         &self,
         f: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        let start = TreeNodeRecursion::Continue;
-        self.nodes().iter().try_fold(start, |so_far, node| so_far.visit_sibling(|| node.apply_expressions(f)))
+        self.operator.stock.apply_expressions(f)
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
@@ -158,17 +139,7 @@ impl ExecutionPlan for GpuWindowExec {
         input_stats: &[Arc<Statistics>],
         args: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
-        let is_of_a_share = self.operator.mixes_partitions && self.operator.stock.partition_count() > 1;
-        match input_stats.first().filter(|_| !is_of_a_share || args.partition().is_none()) {
-            Some(of_input) => {
-                let args =
-                    StatisticsArgs::new().with_partition(args.partition().filter(|_| !self.operator.mixes_partitions));
-                self.nodes()
-                    .iter()
-                    .try_fold(Arc::clone(of_input), |below, node| node.statistics_from_inputs(&[below], &args))
-            }
-            None => Ok(Arc::new(Statistics::new_unknown(&self.schema()))),
-        }
+        self.operator.stock.statistics(self.operator.mixes_partitions, input_stats, args)
     }
 
     fn cardinality_effect(&self) -> CardinalityEffect {

@@ -8,21 +8,19 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 
-use super::cost::{WindowWorkload, has_few_groups};
-use super::in_parts::WindowInParts;
+use super::cost::WindowWorkload;
 use super::plan::WindowPlan;
 use crate::device::Stream;
 use crate::exec::cost::Workload;
 use crate::exec::download::{Output, Step};
-use crate::exec::driver::{InParts, Operator};
+use crate::exec::driver::{GroupWise, InParts, Operator, WholeGroups};
 use crate::exec::execution::{ExecError, ExecResult, GpuExecution};
 use crate::exec::source::{HostInput, TableRequest, View};
 use crate::exec::stock::StockNodes;
-use crate::options::GpuSortOptions;
 use crate::table::{DeviceTable, RowOrder, TableResult};
 
-/// A hash aggregate holds only its groups. So `DISTINCT ON` holds no more than this of rows that are not in memory anyway.
-const MAX_MEMORY_FOR_AGGREGATE: usize = 4 << 30;
+/// What a function's result counts for in the memory pool.
+const RESULT_BYTES: usize = 16;
 
 impl Operator for WindowPlan {
     fn stock(&self) -> &StockNodes {
@@ -60,36 +58,29 @@ impl Operator for WindowPlan {
     fn in_parts(
         self: Arc<Self>,
         gpu: &GpuExecution,
-        _request: &Arc<TableRequest>,
+        request: &Arc<TableRequest>,
         input: &mut HostInput,
         cause: Option<ExecError>,
     ) -> ExecResult<InParts> {
         match (cause, &self.in_parts) {
-            (None, _) => Ok(InParts::Own(Box::new(WindowInParts::new(gpu, self, input)))),
-            (Some(_), Some(nodes)) => Ok(InParts::Nodes(nodes.clone())),
-            (Some(cause), None) if self.distinct_on().is_some() => {
-                Err(cause.declined_if_out_of_room("the input of DISTINCT ON is too large"))
+            (None, _) => {
+                let plan = GroupWise {
+                    request: Arc::clone(request),
+                    keys: self.program.windows().flat_map(|window| window.partition_by.clone()).collect(),
+                    returned: Arc::clone(&self.returned),
+                    result_bytes: RESULT_BYTES * self.program.steps.len(),
+                    group_name: "a window partition",
+                    operator: self,
+                };
+                Ok(InParts::Own(Box::new(WholeGroups::new(gpu, plan, input))))
             }
+            (Some(_), Some(nodes)) => Ok(InParts::Nodes(nodes.clone())),
             (Some(cause), None) => Err(cause),
         }
     }
 
     fn streams(&self) -> bool {
         self.has_sorted_input
-    }
-
-    fn admit(&self, options: &GpuSortOptions, request: &TableRequest, input: &mut HostInput) -> ExecResult<()> {
-        if self.distinct_on().is_none() || options.is_forced() {
-            return Ok(());
-        }
-        if has_few_groups(request, self.partition_keys(), &input.buffered.groups).unwrap_or(true) {
-            return Err(ExecError::Declined("a hash aggregate is as fast for so few groups".into()));
-        }
-        if !input.is_in_memory() {
-            let reason = "a hash aggregate needs less memory for so large an input";
-            input.memory_cap = Some((MAX_MEMORY_FOR_AGGREGATE, reason));
-        }
-        Ok(())
     }
 }
 

@@ -3,11 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
-use datafusion::physical_plan::aggregates::AggregateExec;
 
 use crate::exec::source::{TableRequest, View};
 use crate::exec::stock::StockNodes;
-use crate::table::SortKey;
 use crate::table::window::WindowProgram;
 
 /// 1. The source loads the table of the `request`.
@@ -45,15 +43,5 @@ impl WindowPlan {
             });
         let returned = Arc::new(Schema::new(fields.collect::<Fields>()));
         Self { stock, returned, request: TableRequest { input, ..self.request.clone() }, ..self.clone() }
-    }
-
-    /// Those of the first window.
-    pub fn partition_keys(&self) -> &[SortKey] {
-        self.program.windows().next().map_or(&[], |window| &window.partition_by)
-    }
-
-    /// The first aggregate among the stock nodes, if they are a `DISTINCT ON`.
-    pub fn distinct_on(&self) -> Option<&AggregateExec> {
-        self.stock.as_slice().iter().find_map(|node| node.downcast_ref())
     }
 }

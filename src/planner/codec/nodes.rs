@@ -4,20 +4,26 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, internal_datafusion_err, internal_err, not_impl_datafusion_err, not_impl_err};
 use datafusion::execution::TaskContext;
-use datafusion::logical_expr::AggregateUDF;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use prost::Message;
 
 use super::modifiers::{SentModifiers, modifiers_of, restore_modifiers};
-use crate::corrections::filtered_by_name;
-use crate::exec::{CorrectedWindowExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, Marker, StockNodes, StockSort};
+use crate::corrections::{GroupAggregate, aggregate_by_name, order_key};
+use crate::exec::{
+    CorrectedWindowExec, GpuAggregateExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, Marker, StockNodes,
+    StockSort,
+};
 use crate::options::GpuSortOptions;
-use crate::planner::translate::Chain;
-use crate::planner::windows::node_for;
+use crate::planner::translate::{Chain, Stages};
+use crate::planner::{aggregates, windows};
 
 /// A node is encoded as this, and then a [`SentNode`].
 const MAGIC: &[u8] = b"datafusion-gpu-sort/3";
+
+/// Goes with the name of one of DataFusion's aggregates that has corrected accumulators.
+const CORRECTED: &[u8] = b"datafusion-gpu-sort/corrected";
 
 #[derive(Clone, PartialEq, Message)]
 struct SentNode {
@@ -39,6 +45,7 @@ enum Kind {
     Window = 1,
     CorrectedWindow = 2,
     ParquetSink = 3,
+    Aggregate = 4,
 }
 
 impl SentNode {
@@ -49,6 +56,10 @@ impl SentNode {
             sent.parent_on_cpu = sort.parent_on_cpu.clone();
         } else if let Some(GpuWindowExec { operator: plan, .. }) = node.downcast_ref() {
             sent.set_kind(Kind::Window);
+            sent.stock_nodes = plan.stock.as_slice().len() as u64;
+            sent.keeps_order = plan.keeps_order;
+        } else if let Some(GpuAggregateExec { operator: plan, .. }) = node.downcast_ref() {
+            sent.set_kind(Kind::Aggregate);
             sent.stock_nodes = plan.stock.as_slice().len() as u64;
             sent.keeps_order = plan.keeps_order;
         } else if let Some(window) = node.downcast_ref::<CorrectedWindowExec>() {
@@ -65,12 +76,20 @@ impl SentNode {
             Kind::Sort => Arc::new(GpuSortExec::new(StockSort::recognize_again(top)?, self.parent_on_cpu)),
             Kind::CorrectedWindow => CorrectedWindowExec::around(restore_modifiers(top, &self.modifiers)?),
             Kind::ParquetSink => Arc::new(GpuParquetSinkExec::new(Arc::clone(top), None)?),
+            Kind::Aggregate => {
+                let stages = Stages::ending_in(top, self.stock_nodes == 1);
+                let stages = stages.filter(|stages| stages.nodes.as_slice().len() as u64 == self.stock_nodes);
+                let node = stages.and_then(|stages| aggregates::node_for(&stages, self.keeps_order, options).ok());
+                node.ok_or_else(|| {
+                    internal_datafusion_err!("a GpuAggregateExec cannot be rebuilt from {}", top.name())
+                })?
+            }
             Kind::Window => {
                 let stock = StockNodes::from_top(top, self.stock_nodes as usize);
                 let is_whole = stock.as_slice().iter().all(|node| Chain::can_hold(node.as_ref()));
                 let chain = is_whole.then(|| stock.as_slice().iter().try_fold(Chain::over(stock.input()), Chain::then));
                 match chain {
-                    Some(Ok(chain)) if chain.can_end() => node_for(chain, self.keeps_order, options),
+                    Some(Ok(chain)) if chain.can_end() => windows::node_for(chain, self.keeps_order, options),
                     _ => return internal_err!("a GpuWindowExec cannot be rebuilt from {}", top.name()),
                 }
             }
@@ -78,7 +97,7 @@ impl SentNode {
     }
 }
 
-/// Encodes and decodes [`GpuSortExec`], [`GpuWindowExec`] and [`GpuParquetSinkExec`]. To use it beside other codecs, put it in a
+/// Encodes and decodes [`GpuSortExec`], [`GpuWindowExec`], [`GpuAggregateExec`] and [`GpuParquetSinkExec`]. To use it beside other codecs, put it in a
 /// `ComposedPhysicalExtensionCodec`.
 ///
 /// The `gpu_sort.*` options are not part of the plan: the session that runs it supplies them.
@@ -108,8 +127,20 @@ impl PhysicalExtensionCodec for GpuSortCodec {
         sent.over(top, &GpuSortOptions::of(context.session_config().options()))
     }
 
-    fn try_decode_udaf(&self, name: &str, _buf: &[u8]) -> Result<Arc<AggregateUDF>> {
-        filtered_by_name(name).ok_or_else(|| not_impl_datafusion_err!("GpuSortCodec has no aggregate {name}"))
+    fn try_decode_udf(&self, name: &str, _buf: &[u8]) -> Result<Arc<ScalarUDF>> {
+        let function = Some(order_key()).filter(|function| function.name() == name);
+        function.ok_or_else(|| not_impl_datafusion_err!("GpuSortCodec has no function {name}"))
+    }
+
+    fn try_decode_udaf(&self, name: &str, buf: &[u8]) -> Result<Arc<AggregateUDF>> {
+        let function = aggregate_by_name(name).filter(|_| buf.is_empty() || buf == CORRECTED);
+        let function = function.ok_or_else(|| not_impl_datafusion_err!("GpuSortCodec has no aggregate {name}"))?;
+        Ok(if buf.is_empty() { function } else { Arc::new(GroupAggregate(Arc::unwrap_or_clone(function)).into()) })
+    }
+
+    fn try_encode_udaf(&self, function: &AggregateUDF, buf: &mut Vec<u8>) -> Result<()> {
+        buf.extend(if function.inner().is::<GroupAggregate>() { CORRECTED } else { &[] });
+        Ok(())
     }
 
     fn try_encode(

@@ -5,10 +5,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{Partitioning, PhysicalSortExpr, split_conjunction};
-use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -19,24 +17,15 @@ use datafusion::physical_plan::windows::BoundedWindowAggExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, InputOrderMode, WindowExpr};
 
 use super::columns::TableColumns;
-use super::distinct_on::{DistinctOn, picks_first_rows};
 use super::functions::function_of;
 use super::rank_filter::as_rank_filter;
 use crate::exec::Expr;
 use crate::exec::{Translated, refuse};
 use crate::exec::{uncorrected, window_functions};
 use crate::table::SortKey;
-use crate::table::window::{Function, RankFilter, Ranking, Step, Window, WindowProgram};
+use crate::table::window::{Step, Window, WindowProgram};
 
 type Plan = Arc<dyn ExecutionPlan>;
-
-/// What a chain waits for before it can end.
-#[derive(Clone, Copy, PartialEq)]
-enum Awaits {
-    Window,
-    FinalAggregate,
-    Nothing,
-}
 
 /// Stock nodes, and what they compute together.
 ///
@@ -56,7 +45,8 @@ pub struct Chain {
     pub mixes_partitions: bool,
     /// The keys of the last sort. `None` before the first.
     order: Option<Vec<SortKey>>,
-    awaits: Awaits,
+    /// Whether a window has used that order.
+    has_window: bool,
 }
 
 impl Chain {
@@ -69,7 +59,7 @@ impl Chain {
             fetch: None,
             mixes_partitions: false,
             order: None,
-            awaits: Awaits::Window,
+            has_window: false,
         }
     }
 
@@ -84,14 +74,14 @@ impl Chain {
             || node.is::<FilterExec>()
     }
 
-    /// Whether the node is a window, or a `DISTINCT ON`.
+    /// Whether the node is a window.
     pub fn is_worth_a_chain(node: &dyn ExecutionPlan) -> bool {
-        window_functions(node).is_some() || node.downcast_ref().is_some_and(picks_first_rows)
+        window_functions(node).is_some()
     }
 
     /// Whether one operator can stand for the nodes so far.
     pub fn can_end(&self) -> bool {
-        self.awaits == Awaits::Nothing
+        self.has_window
     }
 
     /// Whether the chain is one window, whose input is in order already.
@@ -103,8 +93,7 @@ impl Chain {
     pub fn then(mut self, node: &Plan) -> Translated<Self> {
         let is_exchange = node.is::<RepartitionExec>() || node.is::<CoalescePartitionsExec>();
         let is_past_limit = self.fetch.is_some() && !node.is::<ProjectionExec>();
-        let is_past_partial = self.awaits == Awaits::FinalAggregate && !(is_exchange || node.is::<AggregateExec>());
-        if is_past_limit || is_past_partial || self.has_sorted_input() {
+        if is_past_limit || self.has_sorted_input() {
             return refuse("the chain has ended");
         }
 
@@ -114,14 +103,12 @@ impl Chain {
             return refuse("its sort has a limit");
         } else if let Some(functions) = window_functions(node.as_ref()) {
             self.window(node, functions)?;
-        } else if let Some(aggregate) = node.downcast_ref().filter(|aggregate| picks_first_rows(aggregate)) {
-            self.distinct_on(aggregate)?;
         } else if let Some(projection) = node.downcast_ref() {
             self.project(projection)?;
         } else if let Some(sort) = node.downcast_ref::<SortExec>() {
             let keys = self.columns.sort_keys(sort.expr())?;
             self.order_by(keys, false);
-            self.awaits = Awaits::Window;
+            self.has_window = false;
         } else if let Some(merge) = node.downcast_ref::<SortPreservingMergeExec>().filter(|_| self.order.is_some()) {
             self.mix_partitions()?;
             let keys = self.columns.sort_keys(merge.expr())?;
@@ -180,12 +167,19 @@ impl Chain {
             let partition_by = partition_by.collect::<Translated<Vec<_>>>()?;
             let partition_by = self.columns.sort_keys(&partition_by)?;
             let order_by = self.columns.sort_keys(window.order_by())?;
-            let (result, _) =
-                self.add_window(partition_by, order_by, function, window.name(), window.field()?.data_type());
-            results.push(result);
+            let result_type = window.field()?.data_type().clone();
+            let (expr, result) = self.columns.add_result(window.name(), &result_type);
+            self.program.steps.push(Step::Window(Box::new(Window {
+                partition_by,
+                order_by,
+                function,
+                result,
+                result_type,
+            })));
+            results.push(expr);
         }
         self.columns.view.outputs.extend(results);
-        self.awaits = Awaits::Nothing;
+        self.has_window = true;
         Ok(())
     }
 
@@ -194,39 +188,6 @@ impl Chain {
         let column = self.columns.view.resolve(key)?.downcast_ref().map(Column::index);
         let sorted = self.order.iter().flatten().find(|sorted| Some(sorted.column) == column);
         Ok(PhysicalSortExpr::new(Arc::clone(key), sorted.map(|sorted| sorted.options).unwrap_or_default()))
-    }
-
-    fn add_window(
-        &mut self,
-        partition_by: Vec<SortKey>,
-        order_by: Vec<SortKey>,
-        function: Function,
-        name: &str,
-        result_type: &DataType,
-    ) -> (Expr, usize) {
-        let (expr, result) = self.columns.add_result(name, result_type);
-        let window = Window { partition_by, order_by, function, result, result_type: result_type.clone() };
-        self.program.steps.push(Step::Window(Box::new(window)));
-        (expr, result)
-    }
-
-    fn distinct_on(&mut self, aggregate: &AggregateExec) -> Translated<()> {
-        use AggregateMode::*;
-        match (*aggregate.mode(), self.awaits) {
-            (Final | FinalPartitioned, Awaits::FinalAggregate) => self.awaits = Awaits::Nothing,
-            (mode @ (Partial | Single | SinglePartitioned), Awaits::Window) if self.program.steps.is_empty() => {
-                self.mixes_partitions |= mode == Partial;
-                let DistinctOn { groups, order, outputs } = DistinctOn::of(aggregate, &mut self.columns)?;
-                self.order_by([&groups[..], &order].concat(), false);
-                let function = Function::Ranking { ranking: Ranking::RowNumber, buckets: 0 };
-                let (_, column) = self.add_window(groups, order, function, "row_number", &DataType::UInt64);
-                self.program.filters.push(RankFilter { column, ranks: 1..=1 });
-                self.columns.view.outputs = outputs;
-                self.awaits = if mode == Partial { Awaits::FinalAggregate } else { Awaits::Nothing };
-            }
-            _ => return refuse("the aggregate belongs to another chain"),
-        }
-        Ok(())
     }
 
     fn project(&mut self, projection: &ProjectionExec) -> Translated<()> {

@@ -1,4 +1,4 @@
-//! The columns of the table that a chain of windows works on.
+//! The columns of the table that a chain of windows or an aggregate works on.
 //!
 //! The input's columns come first, under their own indices. After them come expressions that are evaluated on the
 //! way up, and the results that the device adds. All expressions of the stock nodes are rewritten to refer to these.
@@ -71,17 +71,32 @@ impl TableColumns {
 
     /// The keys that can tell rows apart. Constants cannot.
     pub fn sort_keys<'a>(&mut self, keys: impl IntoIterator<Item = &'a PhysicalSortExpr>) -> Translated<Vec<SortKey>> {
-        let mut resolved = Vec::new();
-        for key in keys {
-            let expr = self.view.resolve(&key.expr)?;
-            if !expr.is::<Literal>() && !self.type_of(&expr)?.is_null() {
-                resolved.push(self.key(&expr, key.options)?);
-            }
-        }
-        Ok(resolved)
+        self.resolved_sort_keys(&self.resolve_keys(keys)?)
     }
 
-    /// This and the next three take expressions over the table. The key's column may still have both zeros.
+    pub fn resolve_keys<'a>(
+        &self,
+        keys: impl IntoIterator<Item = &'a PhysicalSortExpr>,
+    ) -> Translated<Vec<PhysicalSortExpr>> {
+        keys.into_iter().map(|key| Ok(PhysicalSortExpr::new(self.view.resolve(&key.expr)?, key.options))).collect()
+    }
+
+    /// As [`Self::sort_keys`]. From here on, expressions are over the table.
+    pub fn resolved_sort_keys(&mut self, keys: &[PhysicalSortExpr]) -> Translated<Vec<SortKey>> {
+        let mut telling = Vec::new();
+        for key in keys {
+            if !key.expr.is::<Literal>() && !self.type_of(&key.expr)?.is_null() {
+                telling.push(self.key(&key.expr, key.options)?);
+            }
+        }
+        Ok(telling)
+    }
+
+    pub fn is_key(&self, expr: &Expr) -> bool {
+        self.find(expr).is_some_and(|column| self.keys.iter().any(|key| key.column == column))
+    }
+
+    /// The key's column may still have both zeros.
     pub fn key(&mut self, expr: &Expr, options: SortOptions) -> Translated<SortKey> {
         match before_merging_zeros(expr) {
             Some(floats) if self.type_of(floats)?.is_floating() => {
@@ -109,8 +124,13 @@ impl TableColumns {
         if is_scalar(&self.type_of(expr)?) {
             return Ok(self.exact_key(expr, SortOptions::default())?.column);
         }
+        self.payload(expr, has_default)
+    }
+
+    /// A column that is gathered. If it is no key, it may stay on the host, and with `must_stay_on_host` it does.
+    pub fn payload(&mut self, expr: &Expr, must_stay_on_host: bool) -> Translated<usize> {
         let column = self.column_of(expr)?;
-        self.taken.push((column, has_default));
+        self.taken.push((column, must_stay_on_host));
         Ok(column)
     }
 
@@ -133,11 +153,15 @@ impl TableColumns {
         if !collect_columns(expr).iter().all(is_usable) {
             return refuse(format!("{expr} needs another window's result on the host"));
         }
-        let is_same = |origin: &Origin| matches!(origin, Origin::Computed(known) if known == expr);
-        Ok(match expr.downcast_ref::<Column>().map(Column::index).or_else(|| self.origins.iter().position(is_same)) {
+        Ok(match self.find(expr) {
             Some(known) => known,
             None => self.add("computed", self.type_of(expr)?, Origin::Computed(Arc::clone(expr))),
         })
+    }
+
+    fn find(&self, expr: &Expr) -> Option<usize> {
+        let is_same = |origin: &Origin| matches!(origin, Origin::Computed(known) if known == expr);
+        expr.downcast_ref::<Column>().map(Column::index).or_else(|| self.origins.iter().position(is_same))
     }
 
     fn add(&mut self, name: &str, data_type: DataType, origin: Origin) -> usize {

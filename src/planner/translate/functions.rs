@@ -21,7 +21,7 @@ use datafusion::physical_plan::WindowExpr;
 
 use super::columns::TableColumns;
 use super::frames::frame_of;
-use crate::corrections::{BuiltIn, as_aggregate, has_filter};
+use crate::corrections::{BuiltIn, as_aggregate, has_filter, quantile_of};
 use crate::exec::Expr;
 use crate::exec::{Refusal, Translated, refuse};
 use crate::table::window::{Bound, Function, RangeOffset, Ranking};
@@ -106,13 +106,18 @@ fn aggregate(
 ) -> Translated<Function> {
     let kind: &dyn Any = function.fun().inner().as_ref();
     let name = function.fun().name();
-    if !(kind.is::<Count>() || kind.is::<Sum>() || kind.is::<Avg>() || kind.is::<Min>() || kind.is::<Max>()) {
+    let quantile = quantile_of(function.fun(), &window.expressions());
+    let is_total = kind.is::<Count>() || kind.is::<Sum>() || kind.is::<Avg>();
+    if !(is_total || kind.is::<Min>() || kind.is::<Max>() || quantile.is_some()) {
         return refuse(format!("the device has no function {name}"));
     }
     if has_filter(window) {
         return refuse("its FILTER was planned without with_gpu_sort");
     }
-    let argument = only_value(window, columns)?;
+    let argument = match quantile {
+        Some(_) => columns.view.resolve(&window.expressions()[0])?,
+        None => only_value(window, columns)?,
+    };
     let frame = frame_of(window, columns)?;
     let data_type = columns.type_of(&argument)?;
     let is_distinct = function.is_distinct();
@@ -121,7 +126,10 @@ fn aggregate(
     let ends_ascend = ![frame.start, frame.end].iter().any(|end| matches!(end, Bound::Range(RangeOffset::Computed(_))));
     let nulls_last = |descending| SortOptions { descending, nulls_first: false };
 
-    Ok(match () {
+    Ok(match quantile {
+        Some(quantile) if !is_distinct && quantile.runs_on_device_for(&data_type) => {
+            Function::Quantile { value: columns.exact_key(&argument, nulls_last(false))?, quantile, frame }
+        }
         _ if (kind.is::<Min>() || kind.is::<Max>()) && is_flat => {
             let value = columns.exact_key(&argument, nulls_last(kind.is::<Max>()))?;
             columns.value(&argument, false)?;
@@ -149,12 +157,12 @@ fn aggregate(
     })
 }
 
-fn is_encoded(data_type: &DataType) -> bool {
+pub fn is_encoded(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Dictionary(..) | DataType::RunEndEncoded(..))
 }
 
 /// DataFusion has widened integers and floats to 64 bits. Other intervals have parts that are added separately.
-fn is_summable(data_type: &DataType) -> bool {
+pub fn is_summable(data_type: &DataType) -> bool {
     use DataType::*;
     match data_type {
         Int64 | UInt64 | Float64 | Duration(_) | Interval(IntervalUnit::YearMonth) => true,

@@ -108,16 +108,8 @@ impl Decoding {
             leaves.insert(leaf, Arc::new(column.finish(stream, rows)?));
         }
         stream.synchronize()?;
-        Ok(Arc::new(DeviceTable {
-            rows,
-            layout,
-            leaves,
-            dictionaries: BTreeMap::new(),
-            host_columns: BTreeMap::new(),
-            host_starts: Arc::new([0]),
-            heaps: heaps.into_inner().into(),
-            lenders: Vec::new(),
-        }))
+        let heaps = heaps.into_inner().into();
+        Ok(Arc::new(DeviceTable { layout, leaves, heaps, ..DeviceTable::without_columns(rows, Vec::new()) }))
     }
 }
 

@@ -173,7 +173,7 @@ impl Gather {
             Origin::Placeholder => Ok(Arc::new(NullArray::new(rows.len())) as ArrayRef),
             Origin::Device(shape) => self.build(shape, &batch.leaves, &rows),
             Origin::Host(HostGather { sources: None, views, .. }) => host_rows.gather(arrays(column), *views),
-            Origin::Host(HostGather { sources: Some(leaf), views, .. }) => {
+            Origin::Host(HostGather { sources: Some(leaf), views, starts, .. }) => {
                 let sources = &batch.leaves[leaf].as_primitive::<UInt32Type>().values()[rows.clone()];
                 HostRows::locate(starts, sources).gather(arrays(column), *views)
             }
@@ -221,9 +221,7 @@ impl Origin {
         match (table.host_columns.get(&column), table.layout.shapes.get(&column)) {
             _ if data_type.is_null() => Ok(Self::Placeholder),
             (Some(HostColumn { sources: None, .. }), _) if order.is_unsorted() => Ok(Self::Unmoved),
-            (Some(host), _) => {
-                Ok(Self::Host(HostGather::plan(host, table.host_starts[table.host_starts.len() - 1], order.rows())))
-            }
+            (Some(host), _) => Ok(Self::Host(HostGather::plan(host, order.rows()))),
             (None, Some(shape)) => Ok(Self::Device(shape.clone())),
             (None, None) => Err(ArrowError::InvalidArgumentError(format!("column {column} was not uploaded"))),
         }

@@ -20,19 +20,26 @@ pub struct HostGather {
     pub views: ViewBuffers,
     /// As [`HostColumn::sources`].
     pub sources: Option<usize>,
+    /// The row at which each of its arrays starts.
+    pub starts: Vec<usize>,
     /// The memory that an output row takes, on average.
     pub bytes_per_row: usize,
 }
 
 impl HostGather {
-    /// For `output_rows` of the column's `rows`.
-    pub fn plan(HostColumn { size, sources, .. }: &HostColumn, rows: usize, output_rows: usize) -> Self {
+    pub fn plan(HostColumn { arrays, size, sources }: &HostColumn, output_rows: usize) -> Self {
+        let mut rows = 0;
+        let starts = arrays.iter().map(|array| {
+            rows += array.len();
+            rows - array.len()
+        });
+        let starts = starts.collect();
         // A few rows that survive a limit must not keep all of the input's buffers alive.
         let viewed_per_row = size.viewed.div_ceil(rows);
         let is_worth_a_copy = !size.is_better_on_host() || viewed_per_row * output_rows <= size.view_buffers / 2;
         let (views, copied) =
             if is_worth_a_copy { (ViewBuffers::Compact, viewed_per_row) } else { (ViewBuffers::Share, 0) };
-        Self { views, sources: *sources, bytes_per_row: (size.copied / rows + copied).max(HOST_ROW_BYTES) }
+        Self { views, sources: *sources, starts, bytes_per_row: (size.copied / rows + copied).max(HOST_ROW_BYTES) }
     }
 }
 

@@ -1,4 +1,4 @@
-//! An order in which the rows of each group stand together. Windows begin with one, and so can any operator on groups.
+//! An order in which the rows of each group stand together. Windows and aggregates begin with one.
 
 use std::rc::Rc;
 
@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use super::row_order::RowOrder;
 use crate::algorithm::{BitIndex, GatherColumn, RawBitIndex, gather};
 use crate::device::{DevicePtr, Stream};
-use crate::table::column::{DeviceColumn, Storage, bitmap_bytes, fixed_width};
+use crate::table::column::DeviceColumn;
 use crate::table::device_table::DeviceTable;
 use crate::table::error::TableResult;
 use crate::table::key::SortKey;
@@ -26,8 +26,8 @@ pub struct GroupedOrder<'a> {
     boundaries: Vec<(Vec<SortKey>, Rc<BitIndex>)>,
 }
 
-/// The slots that have a value in some column.
-pub struct ValidSlots(Option<BitIndex>);
+/// The slots that a function takes into account, such as those with a value in some column. `None` stands for all.
+pub struct ValidSlots(pub Option<BitIndex>);
 
 impl ValidSlots {
     pub fn raw(&self) -> RawBitIndex {
@@ -63,7 +63,8 @@ impl<'a> GroupedOrder<'a> {
         Ok(self.boundaries(group_keys, order_keys)?.raw())
     }
 
-    fn boundaries(&mut self, outer: &[SortKey], inner: &[SortKey]) -> TableResult<Rc<BitIndex>> {
+    /// Either of the two, with their number and their positions.
+    pub fn boundaries(&mut self, outer: &[SortKey], inner: &[SortKey]) -> TableResult<Rc<BitIndex>> {
         let keys = [outer, inner].concat();
         if let Some((_, known)) = self.boundaries.iter().find(|(known, _)| *known == keys) {
             return Ok(Rc::clone(known));
@@ -92,16 +93,8 @@ impl<'a> GroupedOrder<'a> {
         Ok(ValidSlots(Some(index?)))
     }
 
-    /// A column with undefined values of a fixed width. If it is `nullable`, all rows start as valid.
+    /// A result for each row, as [`DeviceColumn::undefined`].
     pub fn new_column(&self, data_type: &DataType, nullable: bool) -> TableResult<DeviceColumn> {
-        let stream = self.stream;
-        let storage = Storage::Fixed(fixed_width(data_type)?);
-        Ok(DeviceColumn {
-            data_type: data_type.clone(),
-            storage,
-            values: stream.allocate::<u8>(storage.bytes(self.rows()))?,
-            validity: nullable.then(|| stream.filled::<u8>(bitmap_bytes(self.rows()), u8::MAX)).transpose()?,
-            longest: 0,
-        })
+        DeviceColumn::undefined(self.stream, data_type, self.rows(), nullable)
     }
 }

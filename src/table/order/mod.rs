@@ -12,6 +12,6 @@ mod row_order;
 mod steps;
 mod strings;
 
-pub use self::grouped::GroupedOrder;
+pub use self::grouped::{GroupedOrder, ValidSlots};
 pub use self::rounds::{look_up, rank_rows, rank_values};
 pub use self::row_order::RowOrder;

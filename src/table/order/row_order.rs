@@ -1,5 +1,6 @@
 //! The result of ordering a table.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::rounds::{look_up, refine_by_keys};
@@ -57,6 +58,17 @@ impl RowOrder {
         // SAFETY: by the caller's contract.
         let indices = unsafe { look_up(stream, &self.indices, slots, rows) }?;
         Ok(Self { table: Arc::clone(&self.table), indices, rows, is_unsorted: false })
+    }
+
+    /// Consecutive slots. This order was made on `stream`, or is complete and the stream keeps it alive.
+    ///
+    /// # Panics
+    /// If it lacks some of them.
+    pub fn slice(&self, stream: &Stream, slots: Range<usize>) -> DeviceResult<Self> {
+        assert!(slots.end <= self.rows, "the slots must be of this order");
+        let indices = stream.allocate::<u32>(slots.len())?;
+        stream.copy(self.indices.element::<u32>(slots.start), indices.ptr(), indices.bytes())?;
+        Ok(Self { table: Arc::clone(&self.table), indices, rows: slots.len(), is_unsorted: false })
     }
 
     /// Goes over to a table with further columns.

@@ -1,6 +1,5 @@
 //! The launch plan of `kernels/window/distinct.cuh`.
 
-use super::aggregates::check_overflow;
 use super::program::{Frame, Window};
 use super::slots::Slots;
 use crate::algorithm::tuning::MAP_THREADS;
@@ -10,6 +9,7 @@ use crate::table::column::DeviceColumn;
 use crate::table::error::{TableResult, invalid};
 use crate::table::key::SortKey;
 use crate::table::order::{look_up, rank_rows};
+use crate::table::totals::check_overflow;
 
 #[repr(C)]
 struct DistinctArgs {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use arrow::array::new_null_array;
 
-use super::navigation::{find_sources, take};
-use super::program::{Function, Step, Window, WindowProgram};
+use super::navigation::find_sources;
+use super::program::{Bound, Frame, Function, Step, Window, WindowProgram};
 use super::slots::Slots;
-use super::{aggregates, distinct, ranks};
+use super::{distinct, ranks};
 use crate::device::Stream;
 use crate::table::device_table::DeviceTable;
 use crate::table::error::TableResult;
 use crate::table::order::RowOrder;
+use crate::table::take::Sources;
 
 impl WindowProgram {
     /// The rows to return, of a table that has the results beside the columns of `table`.
@@ -51,24 +52,40 @@ impl WindowProgram {
 
 /// The table with the window's column.
 fn evaluate(ordered: &mut Slots, window: &Window, highest_rank: Option<u32>) -> TableResult<DeviceTable> {
+    let stream = ordered.stream;
     let null = || new_null_array(&window.result_type, 1);
+    let take = |ordered: &Slots, rows, value, default| {
+        Sources { table: ordered.table(), rows }.take(stream, value, default, ordered.table(), window.result)
+    };
     let column = match &window.function {
         Function::Shift { value, counted, steps, default } => {
-            let sources = find_sources(ordered, window, *counted, *steps, None)?;
-            return take(ordered, *value, sources, Arc::clone(default), window.result);
+            let rows = find_sources(ordered, window, *counted, *steps, None)?;
+            return take(ordered, rows, *value, Arc::clone(default));
         }
         Function::Nth { value, counted, n, frame } => {
-            let sources = find_sources(ordered, window, *counted, *n, Some(*frame))?;
-            return take(ordered, *value, sources, null(), window.result);
+            let rows = find_sources(ordered, window, *counted, *n, Some(*frame))?;
+            return take(ordered, rows, *value, null());
         }
         Function::Least { value, frame } => {
-            let sources = aggregates::least(ordered, window, value, *frame)?;
-            return take(ordered, value.column, sources, null(), window.result);
+            let rows = ordered.total(window, *frame, None, |totals| totals.least_in_frames(value))?;
+            return take(ordered, rows, value.column, null());
         }
         Function::Ranking { ranking, buckets } => ranks::rank(ordered, window, *ranking, *buckets, highest_rank),
-        Function::Count { counted, frame } => aggregates::count(ordered, window, *counted, *frame),
-        Function::Sum { value, frame } => aggregates::sum(ordered, window, *value, *frame, false),
-        Function::Average { value, frame } => aggregates::sum(ordered, window, *value, *frame, true),
+        Function::Count { counted, frame } => {
+            ordered.total(window, *frame, *counted, |totals| totals.count_in_frames())
+        }
+        Function::Sum { value, frame } | Function::Average { value, frame } => {
+            let is_average = matches!(window.function, Function::Average { .. });
+            ordered.total(window, *frame, Some(*value), |totals| totals.sum(*value, &window.result_type, is_average))
+        }
+        Function::Quantile { value, quantile, frame: Frame { start: Bound::Unbounded, end: Bound::Unbounded } } => {
+            quantile.of_partitions(stream, ordered.order.table(), &window.partition_by, value)
+        }
+        Function::Quantile { value, quantile, frame } => {
+            let frames = ordered.frames(window, *frame)?;
+            // SAFETY: the frames are of this order.
+            unsafe { quantile.of_frames(ordered, frames, value) }
+        }
         Function::CountDistinct { value, frame } => distinct::total(ordered, window, value, *frame, false),
         Function::SumDistinct { value, frame } => distinct::total(ordered, window, value, *frame, true),
     };

@@ -4,13 +4,14 @@ use arrow::datatypes::i256;
 
 use super::program::{Bound, Frame, RangeOffset};
 use crate::algorithm::tuning::MAP_THREADS;
-use crate::algorithm::{MAX_ROWS, RawBitIndex, map_blocks};
+use crate::algorithm::{RawBitIndex, map_blocks, within_reach};
 use crate::device::{DeviceBuffer, DevicePtr, Kernel, Stream};
 use crate::table::column::fixed_width;
 use crate::table::device_table::DeviceTable;
 use crate::table::error::{TableResult, invalid};
 use crate::table::key::SortKey;
 use crate::table::order::RowOrder;
+use crate::table::totals::limbs;
 
 #[derive(Clone, Copy, Default)]
 #[repr(u32)]
@@ -96,16 +97,6 @@ pub unsafe fn find_frames(
     // SAFETY: by the caller's contract. The key and the origins are columns of the table, of one width.
     unsafe { stream.launch(&FIND_FRAMES, map_blocks(rows), &args) }?;
     Ok(frames)
-}
-
-/// `steps`, or as many as leave any table. The kernels can add to that without overflow.
-pub fn within_reach(steps: i64) -> i64 {
-    steps.clamp(-2 * MAX_ROWS as i64, 2 * MAX_ROWS as i64)
-}
-
-/// The limbs of a `Widest` of `kernels/primitives/wide.cuh`.
-pub fn limbs(value: i256) -> [u32; 8] {
-    bytemuck::cast(value.to_le_bytes())
 }
 
 impl RangeKey {

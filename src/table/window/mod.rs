@@ -4,7 +4,6 @@
 //! on *slots*, the places of the current order, and write each result to the slot's row. So a result is an ordinary
 //! column: a later window may order by it, and a [`Gather`](super::Gather) brings it down like any other.
 
-mod aggregates;
 mod distinct;
 mod evaluate;
 mod frames;

@@ -6,6 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, i256};
 
 use crate::table::key::SortKey;
+use crate::table::quantile::Quantile;
 
 /// Any number of windows over one table.
 #[derive(Clone, Default)]
@@ -75,7 +76,6 @@ pub enum Function {
         value: usize,
         frame: Frame,
     },
-    /// A decimal result may have up to nine more digits after the point.
     Average {
         value: usize,
         frame: Frame,
@@ -83,6 +83,12 @@ pub enum Function {
     /// The value that comes first in the key's order. With nulls last, that is the minimum or the maximum.
     Least {
         value: SortKey,
+        frame: Frame,
+    },
+    /// The key has nulls last.
+    Quantile {
+        value: SortKey,
+        quantile: Quantile,
         frame: Frame,
     },
     /// The value must be flat, and the frames' ends must ascend.

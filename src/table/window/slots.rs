@@ -9,6 +9,7 @@ use crate::device::{DeviceBuffer, DevicePtr, Stream};
 use crate::table::error::TableResult;
 use crate::table::key::SortKey;
 use crate::table::order::{GroupedOrder, RowOrder};
+use crate::table::totals::Totals;
 
 /// A [`GroupedOrder`] whose groups are a window's partitions, and the frame of each slot.
 pub struct Slots<'a> {
@@ -49,6 +50,20 @@ impl<'a> Slots<'a> {
         // SAFETY: both indexes are of this order, and the peers are there if a bound needs them.
         let bounds = unsafe { find_frames(self.stream, &self.order, partitions, peers, &window.order_by, frame) }?;
         Ok(self.frames.insert(KnownFrames { keys, frame, bounds }).bounds.ptr())
+    }
+
+    /// Has `compute` total the slots of each frame that have a value in the column `counted`.
+    pub fn total<T>(
+        &mut self,
+        window: &Window,
+        frame: Frame,
+        counted: Option<usize>,
+        compute: impl FnOnce(Totals) -> TableResult<T>,
+    ) -> TableResult<T> {
+        let frames = self.frames(window, frame)?;
+        let valid = self.valid_slots(counted)?;
+        // SAFETY: both are of this order.
+        compute(unsafe { Totals::of_frames(self, frames, &valid) })
     }
 }
 

@@ -92,7 +92,7 @@ async fn check_sorted(random: &mut StdRng, Case { session, sql, expected }: Case
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sort_over_a_window_has_the_rows_of_both() {
-    for seed in 0..seed_count(120) {
+    for seed in seeds(120) {
         let random = &mut StdRng::seed_from_u64(seed);
         let types = [(); 2].map(|()| match random.random() {
             true => flat_type(random),
@@ -107,23 +107,23 @@ async fn a_sort_over_a_window_has_the_rows_of_both() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_default_options_give_the_same_rows_wherever_they_put_them() {
-    let seeds = seed_count(12);
+    let seeds = seeds(12);
     let mut on_device = 0;
-    for seed in 0..seeds {
+    for seed in seeds.clone() {
         let random = &mut StdRng::seed_from_u64(seed);
         let types = [flat_type(random), flat_type(random)];
         println!("seed {seed}: {types:?}");
         let case = draw_case(random, default_config(), types, [2000, 50_000][seed as usize % 2]);
         on_device += u64::from(check_sorted(random, case).await);
     }
-    assert!((1..seeds).contains(&on_device), "{on_device}");
+    assert!((1..seeds.count() as u64).contains(&on_device), "{on_device}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_file_of_a_window_has_its_rows() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("out.parquet");
-    for seed in 0..seed_count(40) {
+    for seed in seeds(40) {
         let random = &mut StdRng::seed_from_u64(seed);
         let types = [(); 2].map(|()| {
             let plain = [DataType::Int32, DataType::Float64, DataType::Utf8].choose(random).unwrap().clone();

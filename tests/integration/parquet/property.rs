@@ -38,7 +38,7 @@ fn draw_type(random: &mut StdRng) -> DataType {
 async fn random_files_hold_their_rows_and_true_metadata() {
     let (folder, mut device_chunks) = (tempfile::tempdir().unwrap(), 0);
     let files = ["ours", "stock"].map(|name| folder.path().join(name).with_extension("parquet"));
-    for seed in 0..seed_count(120) {
+    for seed in seeds(120) {
         let random = &mut StdRng::seed_from_u64(seed);
         let mut columns: Vec<_> = (0..3).map(|_| (draw_type(random), Generator::new(random))).collect();
         let (batch_rows, mut first) = (*[1, 9, 100, 400].choose(random).unwrap(), 0);

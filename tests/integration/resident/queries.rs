@@ -196,5 +196,5 @@ async fn distinct_on_reads_the_devices_copy() {
         (sessions(forced_config(), ROWS).await, "SELECT DISTINCT ON (k) s, id FROM gpu.t ORDER BY k, id DESC");
     run_both(&sessions, sql).await;
     let outcome = run_both(&sessions, sql).await;
-    assert_eq!(["gpu_rows", "uploaded_bytes"].map(|name| metric_of(outcome.windows()[0], name)), [ROWS, 0]);
+    assert_eq!(["gpu_rows", "uploaded_bytes"].map(|name| metric_of(outcome.aggregates()[0], name)), [ROWS, 0]);
 }

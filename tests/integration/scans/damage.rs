@@ -44,7 +44,7 @@ fn chunk_range(path: &Path, column: usize) -> Range<usize> {
 async fn damaged_pages_give_what_stock_gives() {
     let folder = tempfile::tempdir().unwrap();
     let (mut by_device, mut errors) = (0, 0);
-    for seed in 0..seed_count(60) {
+    for seed in seeds(60) {
         let random = &mut StdRng::seed_from_u64(seed);
         let types = [device_types().choose(random).unwrap().clone()];
         let rows = random.random_range(2..300);

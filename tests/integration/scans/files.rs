@@ -34,6 +34,7 @@ async fn every_operator_reads_pages_through_projections_and_filters() {
         "SELECT id, s, lag(s) OVER w, sum(d) OVER w FROM t WINDOW w AS (PARTITION BY k ORDER BY id) ORDER BY id",
         "SELECT * FROM t QUALIFY row_number() OVER (PARTITION BY k ORDER BY d, id) <= 2 ORDER BY id",
         "SELECT DISTINCT ON (k) k, s FROM t ORDER BY k, id",
+        "SELECT k, median(d), percentile_cont(d, 0.25), string_agg(s, '' ORDER BY id) FROM t WHERE id > 9 GROUP BY k ORDER BY k",
     ];
     // Files are cut into ranges, and filters move into the scan.
     let other = forced_config()

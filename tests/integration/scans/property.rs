@@ -9,8 +9,8 @@ use super::*;
 #[tokio::test(flavor = "multi_thread")]
 async fn random_files_have_the_rows_that_the_parquet_crate_reads() {
     let folder = tempfile::tempdir().unwrap();
-    let (seeds, mut wholly_on_device) = (seed_count(200), 0);
-    for seed in 0..seeds {
+    let (seeds, mut wholly_on_device) = (seeds(200), 0);
+    for seed in seeds.clone() {
         let random = &mut StdRng::seed_from_u64(seed);
         let mut types: Vec<_> = (0..4).map(|_| device_types().choose(random).unwrap().clone()).collect();
         let has_host_type = random.random_bool(0.15);
@@ -38,7 +38,7 @@ async fn random_files_have_the_rows_that_the_parquet_crate_reads() {
         }
         wholly_on_device += u64::from(has_pages && host_chunks == 0);
     }
-    assert!(wholly_on_device > seeds / 2, "{wholly_on_device}");
+    assert!(wholly_on_device > seeds.count() as u64 / 2, "{wholly_on_device}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

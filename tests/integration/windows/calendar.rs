@@ -74,7 +74,7 @@ fn add(zone: Tz, mut time: i64, [months, days, hours]: Interval) -> i64 {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_frames_around_month_ends_and_clock_changes_equal_their_definition() {
-    for seed in 0..seed_count(120) {
+    for seed in seeds(120) {
         let random = &mut StdRng::seed_from_u64(seed);
         let zone =
             *["America/New_York", "Europe/Berlin", "Australia/Lord_Howe", "UTC", "-03:30"].choose(random).unwrap();

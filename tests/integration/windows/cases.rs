@@ -20,7 +20,6 @@ macro_rules! same_as_stock {
 }
 
 same_as_stock![
-    distinct_on_follows_order,
     first_last_nth_ignore_nulls,
     groups_frames_and_empty_frames,
     lag_ignore_nulls_long_gaps,
@@ -30,6 +29,7 @@ same_as_stock![
     range_nan_key,
     range_over_wide_decimal_key,
     rank_nan_and_null_peers,
+    running_and_whole_partition_median,
     sliding_distinct_hidden_values,
     top_n_per_group_null_keys,
     unbounded_and_huge_row_frames,

@@ -7,7 +7,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, common};
 use datafusion::prelude::SessionContext;
 use datafusion_gpu_sort::GpuSortRule;
 
-use super::{assert_on_device, run_unordered};
+use super::assert_on_device;
 use crate::harness::*;
 
 const ROWS: usize = 3000;
@@ -97,24 +97,12 @@ async fn a_limit_over_a_rank_filter_returns_that_many_survivors() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn distinct_on_goes_to_the_device_unless_it_has_few_groups() {
-    let sql = |key| format!("SELECT DISTINCT ON ({key}) k, s, id FROM t ORDER BY {key}, s DESC, id");
-    let outcome = run_beside_stock(&session(forced_config()), ROWS, &sql("k")).await;
-    assert!(outcome.windows().len() == 1 && !outcome.plan_text().contains("AggregateExec"));
-
-    let (warm, rows) = (session(warm_config()), 60_000);
-    let few = run_beside_stock(&warm, rows, &sql("k")).await;
-    assert!(few.windows()[0].cpu_reason().unwrap().contains("few groups"), "{}", few.plan_text());
-    assert_eq!(metric_of(run_beside_stock(&warm, rows, &sql("id / 2")).await.windows()[0], "gpu_rows"), rows);
-}
-
-#[tokio::test(flavor = "multi_thread")]
 async fn other_windows_stay_above_a_gpu_sort_that_says_why() {
     let over = "OVER (PARTITION BY k ORDER BY id)";
     let without_analyzer = SessionStateBuilder::new().with_config(forced_config()).with_default_features();
     let without_analyzer = without_analyzer.with_physical_optimizer_rule(Arc::new(GpuSortRule::new())).build();
     for (session, function, reason) in [
-        (session(forced_config()), "median(id)", "the device has no function median"),
+        (session(forced_config()), "bit_xor(id)", "the device has no function bit_xor"),
         (session(forced_config()), "avg(DISTINCT id)", "the device has no avg(DISTINCT Float64)"),
         (session(forced_config().set_bool("gpu_sort.windows", false)), "rank()", "gpu_sort.windows is false"),
         (SessionContext::new_with_state(without_analyzer), "sum(id) FILTER (WHERE id % 3 = 0)", "its FILTER"),

@@ -1,99 +1,16 @@
 //! Seeded random windows over seeded random tables, against the [reference](super::reference).
 
-use std::sync::Arc;
-
 use datafusion::arrow::array::*;
 use datafusion::arrow::compute::{SortOptions, cast, sort_to_indices, take};
-use datafusion::arrow::datatypes::{DataType, TimeUnit, UInt64Type, i256};
+use datafusion::arrow::datatypes::UInt64Type;
 use datafusion::prelude::SessionConfig;
-use datafusion_gpu_sort::GpuTable;
 use rand::prelude::*;
 
-use super::reference::{Frame, Function, Units, Window, array_of_integers};
-use super::{assert_placed_as, is_forced};
-use crate::generate::{Generator, flat_types, nested_types, within_stocks_limits};
+use super::assert_placed_as;
+use super::reference::{Frame, Function, Units, Window};
+use crate::definitions::assert_agrees;
 use crate::harness::*;
-use crate::resident::table_with_decoys;
-
-const ID: usize = 0;
-const PARTITION: usize = 1;
-const ORDER: usize = 2;
-const RANGE: usize = 3;
-const ANY: usize = 4;
-const FLAT: usize = 5;
-const SUMMED: usize = 6;
-const AVERAGED: usize = 7;
-const FILTER: usize = 8;
-const TEXT: usize = 9;
-const INTEGER: usize = 10;
-
-/// The table's batches, and each column as one plain array.
-struct Table {
-    batches: Vec<RecordBatch>,
-    columns: Vec<ArrayRef>,
-}
-
-fn flat_type(random: &mut StdRng) -> DataType {
-    flat_types()[1..].choose(random).unwrap().clone()
-}
-
-/// Of the first `kinds` nested types, or flat.
-fn any_type(random: &mut StdRng, kinds: usize) -> DataType {
-    let nested = nested_types(|| flat_type(random))[..kinds].choose(random).unwrap().clone();
-    if random.random_bool(0.3) { nested } else { flat_type(random) }
-}
-
-/// Numbers near zero, or near an end of an integer type. Floats are whole quarters, so that their sums are exact.
-fn modest_numbers(random: &mut StdRng, data_type: &DataType, rows: usize, spread: i128, centre: i128) -> ArrayRef {
-    let values = (0..rows).map(|_| random.random_bool(0.9).then(|| centre + random.random_range(-spread..=spread)));
-    match data_type {
-        DataType::Float64 => Arc::new(values.map(|value| Some(value? as f64 / 4.0)).collect::<Float64Array>()),
-        _ => array_of_integers(&values.map(|value| value.map(i256::from_i128)).collect::<Vec<_>>(), data_type),
-    }
-}
-
-fn draw_table(random: &mut StdRng, is_for_device: bool) -> Table {
-    use DataType::*;
-    let decimals = [Decimal32(5, 2), Decimal64(12, 2), Decimal128(15, 2), Decimal128(34, 3), Decimal256(50, 1)];
-    let of = |random: &mut StdRng, types: &[DataType]| [types, &decimals].concat().choose(random).unwrap().clone();
-    let range = of(random, &[Int8, UInt8, Int16, Int32, UInt32, Int64, UInt64, Float64]);
-    let range_centre =
-        if range.is_signed_integer() && random.random() { 1 << (8 * range.primitive_width().unwrap() - 1) } else { 0 };
-    let summed = of(random, &[Int64, UInt64, Float64, Duration(TimeUnit::Second)]);
-    let averaged = of(random, &[Float64, Duration(TimeUnit::Second)]);
-    let (partition, order, any) = (any_type(random, 4), any_type(random, 4), any_type(random, 12));
-    let types = [Int64, partition, order, range, any, flat_type(random), summed, averaged, Boolean, Utf8View, Int64];
-    let types = if is_for_device { types } else { types.map(within_stocks_limits) };
-    // Sums of large values may fit their type, or just not.
-    let largest_summand =
-        *[99_999, 99_999, i128::from(i64::MAX / 64), i128::from(i64::MAX / 4)].choose(random).unwrap();
-    let mut generators: Vec<_> = types.iter().map(|_| Generator::new(random)).collect();
-
-    let (mut batches, mut first) = (Vec::new(), 0);
-    let batch_rows = *[1, 3, 20, 60].choose(random).unwrap();
-    for _ in 0..random.random_range(1..8) {
-        let rows = random.random_range(1..=batch_rows);
-        let columns =
-            types.iter().zip(&mut generators).enumerate().map(|(column, (data_type, generator))| match column {
-                ID => Arc::new(Int64Array::from_iter_values((first..first + rows).map(|id| id as i64))) as ArrayRef,
-                RANGE => {
-                    modest_numbers(random, data_type, rows, if data_type.is_integer() { 20 } else { 900 }, range_centre)
-                }
-                SUMMED | AVERAGED | INTEGER => match data_type {
-                    UInt64 => modest_numbers(random, data_type, rows, largest_summand, largest_summand),
-                    Int64 | Duration(_) | Decimal128(34, _) if random.random() => {
-                        modest_numbers(random, data_type, rows, largest_summand, 0)
-                    }
-                    Int64 => modest_numbers(random, data_type, rows, 5, 0),
-                    _ => modest_numbers(random, data_type, rows, 99_999, 0),
-                },
-                _ => generator.array(data_type, rows),
-            });
-        batches.push(batch(columns.collect()));
-        first += rows;
-    }
-    Table { columns: (0..types.len()).map(|column| whole_column(&batches, column)).collect(), batches }
-}
+use crate::random_table::*;
 
 fn draw_frame(random: &mut StdRng, units: Units) -> (Frame, String) {
     let mut offset = || {
@@ -119,7 +36,7 @@ fn draw_frame(random: &mut StdRng, units: Units) -> (Frame, String) {
 /// A window, and its SQL.
 fn draw_window(random: &mut StdRng, table: &Table, function: Function) -> (Window, String) {
     use Function::*;
-    let is_aggregate = matches!(function, Count | Sum | Avg | Min | Max);
+    let is_aggregate = matches!(function, Count | Sum | Avg | Min | Max | Median | Percentile(_));
     let units = *[Units::Rows, Units::Groups, Units::Range].choose(random).unwrap();
     let has_frame = is_aggregate || matches!(function, Nth(_));
     let (frame, frame_text) = draw_frame(random, if has_frame { units } else { Units::Rows });
@@ -145,6 +62,7 @@ fn draw_window(random: &mut StdRng, table: &Table, function: Function) -> (Windo
         Sum => SUMMED,
         Avg => AVERAGED,
         Min | Max => FLAT,
+        Median | Percentile(_) => RANGE,
         _ if is_distinct => FLAT,
         _ => ANY,
     };
@@ -167,7 +85,8 @@ fn draw_window(random: &mut StdRng, table: &Table, function: Function) -> (Windo
         Nth(1) => format!("first_value({argument})"),
         Nth(-1) => format!("last_value({argument})"),
         Nth(n) => format!("nth_value({argument}, {n})"),
-        Count | Sum | Avg | Min | Max => format!("{function:?}({argument})"),
+        Percentile(fraction) => format!("percentile_cont({argument}, {fraction:?})"),
+        Count | Sum | Avg | Min | Max | Median => format!("{function:?}({argument})"),
     };
     sql += if ignore_nulls { " IGNORE NULLS" } else { "" };
     sql += &if has_filter { format!(" FILTER (WHERE c{FILTER})") } else { String::new() };
@@ -198,7 +117,8 @@ fn draw_function(random: &mut StdRng) -> Function {
     let (steps, n) = (*[0, 1, -1, 2, -3, 40].choose(random).unwrap(), *[1, -1, 2, -2, 9].choose(random).unwrap());
     let ranks = [RowNumber, Rank, DenseRank, PercentRank, CumeDist, Ntile(random.random_range(1..9))];
     let others = [Lead(steps), Lead(steps), Nth(n), Nth(n), Count, Sum, Sum, Avg, Min, Max];
-    *[&ranks[..], &others].concat().choose(random).unwrap()
+    let quantiles = [Median, Median, Percentile(*[0.0, 0.1, 0.875, 1.0].choose(random).unwrap())];
+    *[&ranks[..], &others, &quantiles].concat().choose(random).unwrap()
 }
 
 async fn check(seed: u64, config: SessionConfig) {
@@ -213,18 +133,8 @@ async fn check(seed: u64, config: SessionConfig) {
     let sql = format!("SELECT * FROM (SELECT c{ID}, c{ANY}, {} FROM t) {qualify}", named.join(", "));
 
     // One partition is returned in the order of the last window, and several in that of the input.
-    let (partitions, batch_size) = (*[1, 3].choose(random).unwrap(), *[7, 8192].choose(random).unwrap());
-    let session = session(config.clone().with_target_partitions(partitions).with_batch_size(batch_size));
-    let (schema, batches) = (table.batches[0].schema(), table.batches.chunks(table.batches.len().div_ceil(partitions)));
-    let (batches, mut sql): (Vec<_>, _) = (batches.map(<[_]>::to_vec).collect(), sql);
-    match seed % 4 {
-        0 => {
-            session.register_table("t", Arc::new(table_with_decoys(&schema, &batches))).unwrap();
-            sql = sql.replace("FROM t)", "FROM t WHERE keep)");
-        }
-        1 => drop(session.register_table("t", Arc::new(GpuTable::try_new(schema, batches).unwrap()))),
-        _ => register(&session, "t", batches),
-    }
+    let (session, source) = table.session(random, &config);
+    let sql = sql.replace("FROM t)", &format!("FROM {source})"));
     println!("seed {seed}: {sql}\n{}", table.batches[0].schema());
     let outcome = match (try_run(&session, &sql).await, windows.iter().any(Window::overflows)) {
         (Ok(outcome), false) => outcome,
@@ -245,27 +155,33 @@ async fn check(seed: u64, config: SessionConfig) {
     let kept = UInt32Array::from_iter_values((0..table.columns[ID].len() as u32).filter(is_kept));
     for (column, (actual, expected)) in actual.iter().zip(&expected).enumerate() {
         let expected = take(expected, &kept, None).unwrap();
-        assert!(actual.to_data() == expected.to_data(), "column {column}: {actual:?} is not {expected:?}");
+        let function = column.checked_sub(2).map(|window| windows[window].function);
+        assert_agrees(
+            actual,
+            &expected,
+            matches!(function, Some(Function::Percentile(_))),
+            &format!("column {column}"),
+        );
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_windows_equal_their_definition_on_the_device() {
-    for seed in 0..seed_count(250) {
+    for seed in seeds(250) {
         check(seed, forced_config()).await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_windows_equal_their_definition_on_the_cpu() {
-    for seed in 0..seed_count(400) {
+    for seed in seeds(400) {
         check(seed, cpu_config()).await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_windows_equal_their_definition_under_the_default_options() {
-    for seed in 0..seed_count(60) {
+    for seed in seeds(60) {
         check(seed, default_config()).await;
     }
 }

@@ -1,11 +1,10 @@
 //! Window functions as SQL defines them, one row at a time. Nothing here is shared with the plugin or DataFusion's windows.
 
-use std::cmp::Ordering;
-
 use datafusion::arrow::array::*;
-use datafusion::arrow::buffer::Buffer;
 use datafusion::arrow::compute::{SortOptions, concat, take};
 use datafusion::arrow::datatypes::{DataType, Float64Type, i256};
+
+use crate::definitions::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Units {
@@ -37,6 +36,8 @@ pub enum Function {
     Avg,
     Min,
     Max,
+    Median,
+    Percentile(f64),
 }
 
 pub struct Window {
@@ -52,59 +53,6 @@ pub struct Window {
     pub filter: Option<BooleanArray>,
 }
 
-/// For each row, the number of distinct keys before its own.
-fn dense_ranks(rows: usize, keys: &[(ArrayRef, SortOptions)]) -> Vec<usize> {
-    let keys: Vec<_> = keys.iter().map(|(key, options)| make_comparator(key, key, *options).unwrap()).collect();
-    let compare =
-        |a: usize, b: usize| keys.iter().map(|key| key(a, b)).find(|it| it.is_ne()).unwrap_or(Ordering::Equal);
-    let (mut order, mut ranks): (Vec<_>, _) = ((0..rows).collect(), vec![0; rows]);
-    order.sort_by(|&a, &b| compare(a, b));
-    order.windows(2).for_each(|pair| ranks[pair[1]] = ranks[pair[0]] + usize::from(compare(pair[0], pair[1]).is_ne()));
-    ranks
-}
-
-/// Floats with `0.0` in place of `-0.0`, and any other array as it is.
-fn with_one_zero(array: &ArrayRef) -> ArrayRef {
-    if !array.data_type().is_floating() {
-        return array.clone();
-    }
-    let (data, width) = (array.to_data(), array.data_type().primitive_width().unwrap());
-    let mut bytes = data.buffers()[0].to_vec();
-    for float in bytes.chunks_exact_mut(width).filter(|float| float[..width - 1].iter().all(|&byte| byte == 0)) {
-        float[width - 1] = if float[width - 1] == 0x80 { 0 } else { float[width - 1] };
-    }
-    make_array(data.into_builder().buffers(vec![Buffer::from_slice_ref(bytes)]).build().unwrap())
-}
-
-/// The value of an integer, or the digits of a decimal.
-fn integers(array: &ArrayRef) -> Vec<i256> {
-    let (data, width) = (array.to_data(), array.data_type().primitive_width().unwrap());
-    let extend = |bytes: &[u8]| {
-        let is_negative = bytes[width - 1] >= 0x80 && !array.data_type().is_unsigned_integer();
-        let mut wide = [if is_negative { 0xff } else { 0 }; 32];
-        wide[..width].copy_from_slice(bytes);
-        i256::from_le_bytes(wide)
-    };
-    data.buffers()[0][data.offset() * width..].chunks(width).take(array.len()).map(extend).collect()
-}
-
-/// Keeps the low bytes of each.
-pub fn array_of_integers(values: &[Option<i256>], data_type: &DataType) -> ArrayRef {
-    let width = data_type.primitive_width().unwrap();
-    let bytes: Vec<u8> =
-        values.iter().flat_map(|value| value.unwrap_or_default().to_le_bytes().into_iter().take(width)).collect();
-    let data = ArrayData::builder(data_type.clone()).len(values.len()).add_buffer(Buffer::from_slice_ref(bytes));
-    make_array(data.nulls(Some(values.iter().map(Option::is_some).collect())).build().unwrap())
-}
-
-fn scale(data_type: &DataType) -> u32 {
-    use DataType::*;
-    match *data_type {
-        Decimal32(_, scale) | Decimal64(_, scale) | Decimal128(_, scale) | Decimal256(_, scale) => scale as u32,
-        _ => 0,
-    }
-}
-
 /// One row, within its partition.
 struct Place<'a> {
     /// The partition's rows, in order.
@@ -117,22 +65,7 @@ struct Place<'a> {
 impl Window {
     /// Whether some frame's sum does not fit the type that DataFusion gives it.
     pub fn overflows(&self) -> bool {
-        use DataType::*;
-        let of_digits = |digits: u8, most: u8| {
-            let highest = i256::from_i128(10).wrapping_pow((digits + 10).min(most).into()) - i256::ONE;
-            -highest..=highest
-        };
-        let fitting = match (self.function, self.value.data_type()) {
-            (Function::Sum, Int64 | Duration(_)) => i256::from(i64::MIN)..=i256::from(i64::MAX),
-            (Function::Sum, UInt64) => i256::ZERO..=i256::from_i128(u64::MAX.into()),
-            (Function::Sum, Decimal32(digits, _)) => of_digits(*digits, 9),
-            (Function::Sum, Decimal64(digits, _)) => of_digits(*digits, 18),
-            (Function::Sum, Decimal128(digits, _)) => of_digits(*digits, 38),
-            (Function::Sum, Decimal256(digits, _)) => of_digits(*digits, 76),
-            _ => return false,
-        };
-        let sums = self.evaluate(&Decimal256(76, scale(self.value.data_type()) as i8));
-        integers(&sums).iter().any(|sum| !fitting.contains(sum))
+        matches!(self.function, Function::Sum) && sums_overflow(self.value.data_type(), |wide| self.evaluate(wide))
     }
 
     /// By row. Where rows tie, the function must not depend on their order.
@@ -193,25 +126,9 @@ impl Window {
             Min => taken(&|place| aggregated(place).into_iter().min_by_key(|&row| value_ranks[row])),
             Max => taken(&|place| aggregated(place).into_iter().max_by_key(|&row| value_ranks[row])),
             Count => self.collect::<_, Int64Array>(|place| Some(aggregated(place).len() as i64)),
-            Sum | Avg if *result_type == DataType::Float64 => self.collect::<_, Float64Array>(|place| {
-                let (rows, values) = (aggregated(place), self.value.as_primitive::<Float64Type>());
-                let sum = rows.iter().fold(0.0, |sum, &row| sum + values.value(row));
-                (!rows.is_empty()).then(|| if matches!(self.function, Avg) { sum / rows.len() as f64 } else { sum })
-            }),
-            Sum | Avg => {
-                let values = integers(&self.value);
-                let factor = i256::from_i128(10i128.pow(scale(result_type) - scale(self.value.data_type())));
-                let totals = self.for_each_row(|place| {
-                    let rows = aggregated(place);
-                    let sum = rows.iter().map(|&row| values[row]).reduce(i256::wrapping_add)?;
-                    Some(if matches!(self.function, Avg) {
-                        sum * factor / i256::from_i128(rows.len() as i128)
-                    } else {
-                        sum
-                    })
-                });
-                array_of_integers(&totals, result_type)
-            }
+            Sum | Avg => totals(&self.value, &self.for_each_row(aggregated), matches!(self.function, Avg), result_type),
+            Median => quantiles(&self.value, &self.for_each_row(aggregated), 0.5, result_type),
+            Percentile(fraction) => quantiles(&self.value, &self.for_each_row(aggregated), fraction, result_type),
         }
     }
 

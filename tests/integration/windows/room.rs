@@ -1,6 +1,5 @@
 //! Windows over more rows than the device or the memory pool has room for.
 
-use super::run_unordered;
 use crate::harness::*;
 
 const ROWS: usize = 40_000;
@@ -41,12 +40,4 @@ async fn a_small_pool_spills_and_gets_all_its_memory_back() {
     assert_eq!(outcome.placement(), (100_000, 0));
     assert!(outcome.metric("spill_count") > 0);
     assert_eq!(runtime.memory_pool.reserved(), 0);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn distinct_on_goes_back_to_the_hash_aggregate() {
-    let config = small_device();
-    let outcome =
-        run_beside_stock(&session(config), ROWS, "SELECT DISTINCT ON (k) k, id FROM t ORDER BY k, s, id").await;
-    assert_eq!(metric_of(outcome.windows()[0], "cpu_rows"), ROWS);
 }

@@ -6,7 +6,7 @@ use datafusion::arrow::array::{AsArray, Float64Array, Int64Array};
 use datafusion::arrow::datatypes::Float64Type;
 use datafusion::prelude::SessionConfig;
 
-use super::{assert_on_device, assert_placed_as, run_unordered};
+use super::{assert_on_device, assert_placed_as};
 use crate::harness::*;
 
 async fn running_sums(values: Vec<f64>, config: &SessionConfig) -> Vec<f64> {

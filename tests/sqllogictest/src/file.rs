@@ -9,7 +9,7 @@ use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
-use datafusion_gpu_sort::{GpuSortExec, GpuSortSessionExt, GpuWindowExec};
+use datafusion_gpu_sort::{GpuAggregateExec, GpuSortExec, GpuSortSessionExt, GpuWindowExec};
 use datafusion_sqllogictest::{
     DFColumnType, DataFusion, TestContext, df_value_validator, setup_scratch_dir, value_normalizer,
 };
@@ -50,10 +50,11 @@ pub struct Report {
     /// Window nodes of all kinds that have returned rows, and those of them that the device computed.
     pub windows: usize,
     pub device_windows: usize,
+    pub device_aggregates: usize,
     pub cpu_reasons: Vec<String>,
 }
 
-/// A last optimizer rule that only remembers the GPU sorts and the windows of each plan, for their metrics.
+/// A last optimizer rule that only remembers the GPU sorts, aggregates and all windows of each plan, for their metrics.
 #[derive(Debug, Default)]
 struct Observer(Mutex<Vec<Arc<dyn ExecutionPlan>>>);
 
@@ -63,7 +64,7 @@ impl PhysicalOptimizerRule for Observer {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        self.0.lock().unwrap().extend(sorts_and_windows(&plan));
+        self.0.lock().unwrap().extend(observed_nodes(&plan));
         Ok(plan)
     }
 
@@ -76,9 +77,9 @@ impl PhysicalOptimizerRule for Observer {
     }
 }
 
-fn sorts_and_windows(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn ExecutionPlan>> {
-    let is_wanted = plan.is::<GpuSortExec>() || plan.name().contains("Window");
-    plan.children().into_iter().flat_map(sorts_and_windows).chain(is_wanted.then(|| Arc::clone(plan))).collect()
+fn observed_nodes(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn ExecutionPlan>> {
+    let is_wanted = plan.is::<GpuSortExec>() || plan.is::<GpuAggregateExec>() || plan.name().contains("Window");
+    plan.children().into_iter().flat_map(observed_nodes).chain(is_wanted.then(|| Arc::clone(plan))).collect()
 }
 
 impl Observer {
@@ -134,17 +135,20 @@ fn is_explain(sql: &str) -> bool {
 
 impl Report {
     fn count(&mut self, sorts: &[Arc<dyn ExecutionPlan>]) {
-        for sort in sorts.iter().filter_map(|sort| sort.downcast_ref::<GpuSortExec>()) {
-            let gpu_rows = sort.metrics().and_then(|metrics| metrics.sum_by_name("gpu_rows"));
-            self.device_sorts += usize::from(gpu_rows.is_some_and(|rows| rows.as_usize() > 0));
-            self.cpu_reasons.extend(sort.cpu_reason());
-        }
-        for node in sorts.iter().filter(|node| !node.is::<GpuSortExec>()) {
+        for node in sorts {
             let count = |name| node.metrics().and_then(|it| it.sum(|metric| metric.value().name() == name));
             let has_any = |name| usize::from(count(name).is_some_and(|rows| rows.as_usize() > 0));
-            self.windows += has_any("output_rows").max(has_any("gpu_rows"));
-            self.device_windows += has_any("gpu_rows");
-            self.cpu_reasons.extend(node.downcast_ref().and_then(GpuWindowExec::cpu_reason));
+            if let Some(sort) = node.downcast_ref::<GpuSortExec>() {
+                self.device_sorts += has_any("gpu_rows");
+                self.cpu_reasons.extend(sort.cpu_reason());
+            } else if let Some(aggregate) = node.downcast_ref::<GpuAggregateExec>() {
+                self.device_aggregates += has_any("gpu_rows");
+                self.cpu_reasons.extend(aggregate.cpu_reason());
+            } else {
+                self.windows += has_any("output_rows").max(has_any("gpu_rows"));
+                self.device_windows += has_any("gpu_rows");
+                self.cpu_reasons.extend(node.downcast_ref().and_then(GpuWindowExec::cpu_reason));
+            }
         }
     }
 }
@@ -162,7 +166,6 @@ fn force_onto(device: &str, session: &SessionContext) -> Result<Arc<Observer>> {
     }
     state.config_mut().options_mut().set("gpu_sort.device", device)?;
     state.config_mut().options_mut().set("gpu_sort.min_rows", "0")?;
-    state.config_mut().options_mut().set("gpu_sort.parquet_reader", "true")?;
     *session.state_ref().write() = state;
     Ok(observer)
 }

@@ -89,6 +89,7 @@ fn summarize(reports: &[Report]) -> Result<()> {
     let device_windows: usize = reports.iter().map(|report| report.device_windows).sum();
     let windows: usize = reports.iter().map(|report| report.windows).sum();
     println!("{device_windows:7} of {windows} window nodes ran on the device");
+    println!("{:7} aggregates ran on the device", reports.iter().map(|report| report.device_aggregates).sum::<usize>());
     cpu_reasons.iter().for_each(|(reason, count)| println!("{count:7} nodes ran on the CPU: {reason}"));
     match verdicts.get(&Verdict::Fails) {
         Some(failures) => Err(format!("{failures} records fail only with the plugin").into()),

@@ -1,4 +1,4 @@
-//! Windows under faults and cancellation.
+//! Windows and aggregates under faults and cancellation.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -20,7 +20,9 @@ use crate::device::{DeviceError, Gpu};
 use crate::{GpuSortOptions, GpuSortSessionExt};
 
 const GROUPS: i64 = 40;
-const SQL: &str = "SELECT id, max(id) OVER (PARTITION BY k ORDER BY id DESC ROWS 1 PRECEDING) FROM t";
+const WINDOW: &str = "SELECT id, max(id) OVER (PARTITION BY k ORDER BY id DESC ROWS 1 PRECEDING) FROM t";
+const AGGREGATE: &str =
+    "SELECT k, percentile_disc(id, 1), array_agg(id ORDER BY id DESC), median(id) FROM t GROUP BY k";
 
 struct Bench {
     faulty: &'static Faulty,
@@ -29,6 +31,7 @@ struct Bench {
     rows: i64,
     /// Whether a sort takes the window's result.
     is_sorted: bool,
+    is_aggregate: bool,
 }
 
 fn metric(node: &Arc<dyn ExecutionPlan>, name: &str) -> usize {
@@ -51,11 +54,12 @@ impl Bench {
         let table =
             MemTable::try_new(quarter(0).schema(), vec![vec![quarter(0), quarter(1)], vec![quarter(2), quarter(3)]]);
         session.register_table("t", Arc::new(table.unwrap())).unwrap();
-        Self { faulty, gpu, session, rows, is_sorted: false }
+        Self { faulty, gpu, session, rows, is_sorted: false, is_aggregate: false }
     }
 
     async fn plan(&self) -> Arc<dyn ExecutionPlan> {
-        let sql = format!("{SQL} {}", if self.is_sorted { "ORDER BY id + 1" } else { "" });
+        let query = if self.is_aggregate { AGGREGATE } else { WINDOW };
+        let sql = format!("{query} {}", if self.is_sorted { "ORDER BY id + 1" } else { "" });
         self.session.sql(&sql).await.unwrap().create_physical_plan().await.unwrap()
     }
 
@@ -71,7 +75,10 @@ impl Bench {
             pairs.sort();
         }
         let with_maximum = |id| (id, if id + GROUPS < self.rows { id + GROUPS } else { id });
-        assert!(pairs.into_iter().eq((0..self.rows).map(with_maximum)));
+        match self.is_aggregate {
+            true => assert!(pairs.into_iter().eq((0..GROUPS).map(|k| (k, self.rows - GROUPS + k)))),
+            false => assert!(pairs.into_iter().eq((0..self.rows).map(with_maximum))),
+        }
         Ok(plan)
     }
 
@@ -120,6 +127,14 @@ async fn a_fault_before_the_first_row_means_the_cpu() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_fault_leaves_an_aggregate_to_the_cpu_also_between_parts() {
+    let (fallbacks, errors) = Bench { is_aggregate: true, ..Bench::new(200, 1 << 30, true) }.fail_calls(150).await;
+    assert!(fallbacks > 50 && errors < 15, "{fallbacks} fallbacks and {errors} errors");
+    let (fallbacks, _) = Bench { is_aggregate: true, ..Bench::new(20_000, 1 << 20, true) }.fail_calls(12).await;
+    assert!(fallbacks > 2, "{fallbacks}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_fault_in_the_next_operator_means_the_cpu_for_both() {
     let (fallbacks, errors) = Bench { is_sorted: true, ..Bench::new(200, 1 << 30, true) }.fail_calls(usize::MAX).await;
     assert!(fallbacks > 15 && errors == 0, "{fallbacks} fallbacks and {errors} errors");
@@ -165,9 +180,13 @@ async fn the_cpu_takes_over_between_parts() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_query_that_is_dropped_lets_go_of_everything() {
     for (device_cap, patience) in
-        [1 << 30, 1 << 20].into_iter().flat_map(|cap| [0, 3, 30, 31, 60_000, 60_001].map(|it| (cap, it)))
+        [1 << 30, 1 << 20].into_iter().flat_map(|cap| [0, 3, 5, 30, 31, 35, 60_000, 60_001, 60_005].map(|it| (cap, it)))
     {
-        let bench = Bench { is_sorted: patience % 2 == 0, ..Bench::new(20_000, device_cap, false) };
+        let bench = Bench {
+            is_sorted: patience % 2 == 0,
+            is_aggregate: patience % 10 == 5,
+            ..Bench::new(20_000, device_cap, false)
+        };
         let mut stream = execute_stream(bench.plan().await, bench.session.task_ctx()).unwrap();
         let first = tokio::time::timeout(Duration::from_millis(patience), stream.next()).await;
         assert!(first.map_or(true, |batch| batch.unwrap().is_ok()));

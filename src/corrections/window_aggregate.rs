@@ -8,7 +8,7 @@ use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature};
 
-use super::{float_sums, integer_sums, moments};
+use super::{float_sums, integer_sums, moments, quantile_frames};
 
 /// A function that takes its filter as an argument has another name, so that no plan is decoded without the filter.
 const FILTERED: &str = "filtered_";
@@ -46,7 +46,8 @@ impl CorrectedAggregate {
             self.stock.create_sliding_accumulator(args.clone())?;
         }
         let corrected = integer_sums::accumulator(&self.stock, &args)
-            .or_else(|| float_sums::accumulator(&self.stock, &args, slides));
+            .or_else(|| float_sums::accumulator(&self.stock, &args, slides))
+            .or_else(|| quantile_frames::accumulator(&self.stock, &args));
         let accumulator = match corrected {
             Some(corrected) => corrected,
             None if slides => moments::sliding_accumulator(&self.stock, args)?,
@@ -56,13 +57,17 @@ impl CorrectedAggregate {
     }
 }
 
-/// The inverse of [`CorrectedAggregate::filtered`], for DataFusion's own functions.
+/// The aggregate of a plan that was sent, if this crate has defined it, or has given it another name.
 #[cfg(any(feature = "proto", feature = "ballista"))]
-pub fn filtered_by_name(name: &str) -> Option<std::sync::Arc<AggregateUDF>> {
-    let name = name.strip_prefix(FILTERED)?;
-    let functions = datafusion::functions_aggregate::all_default_aggregate_functions();
-    let stock = functions.iter().find(|function| function.name() == name)?;
-    Some(CorrectedAggregate::filtered(AggregateUDF::clone(stock)).into())
+pub fn aggregate_by_name(name: &str) -> Option<std::sync::Arc<AggregateUDF>> {
+    let mut functions = datafusion::functions_aggregate::all_default_aggregate_functions();
+    functions.extend(crate::functions::OrderedSet::all());
+    functions.extend(super::aggregates::SelfSorting::all().map(Into::into));
+    let named = |name: &str| functions.iter().find(|function| function.name() == name);
+    match name.strip_prefix(FILTERED) {
+        Some(name) => Some(CorrectedAggregate::filtered(AggregateUDF::clone(named(name)?)).into()),
+        None => named(name).cloned(),
+    }
 }
 
 impl AggregateUDFImpl for CorrectedAggregate {

@@ -1,0 +1,102 @@
+//! The time that the stock nodes of an aggregate take, in nanoseconds, for the cost model to weigh.
+
+use std::collections::HashSet;
+
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::physical_plan::ExecutionPlanProperties;
+
+use super::plan::AggregatePlan;
+use crate::exec::cost::{Workload, busy_threads};
+use crate::exec::execution::ExecResult;
+use crate::exec::source::{Group, TableRequest};
+use crate::table::aggregate::{Call, Function};
+use crate::table::{InputSize, SortKey};
+
+/// These are for a row and a function. Each quantile collects its own copy of the values, twice.
+const CPU_PER_QUANTILE: f64 = 50.0;
+/// Without groups, one thread selects among all values.
+const CPU_PER_SELECTED_VALUE: f64 = 8.0;
+/// An ordered list makes a scalar value of each item and each key.
+const CPU_PER_LIST_ITEM: f64 = 1000.0;
+/// These two hold for many groups or values. For few, the node [declines](has_few_entries).
+const CPU_PER_DISTINCT: f64 = 50.0;
+const CPU_PER_ORDERED_PICK: f64 = 30.0;
+const CPU_PER_PLAIN: f64 = 2.0;
+/// A pass launches about as many kernels as this many columns of a sort.
+const COLUMNS_PER_PASS: usize = 3;
+
+/// If this many rows have a tenth of repeats, there are a few thousand groups at most.
+const SAMPLED_ROWS: usize = 1024;
+const SAMPLED_BATCHES: usize = 16;
+
+pub struct AggregateWorkload {
+    /// For a row, on all partitions and on one.
+    shared_time: f64,
+    serial_time: f64,
+    partitions: f64,
+    columns: usize,
+}
+
+impl AggregateWorkload {
+    pub fn of(plan: &AggregatePlan) -> Self {
+        let program = &plan.program;
+        let time_of = |call: &Call, is_ordered| match call.function {
+            _ if call.is_distinct => CPU_PER_DISTINCT,
+            Function::List(_) | Function::Text(..) if is_ordered => CPU_PER_LIST_ITEM,
+            Function::Nth(..) if is_ordered => CPU_PER_ORDERED_PICK,
+            _ if call.function.keeps_all_values() => CPU_PER_QUANTILE,
+            _ => CPU_PER_PLAIN,
+        };
+        let times =
+            program.passes.iter().flat_map(|pass| pass.calls.iter().map(|call| time_of(call, !pass.order.is_empty())));
+        let selections = program.calls().filter(|call| call.function.keeps_all_values() && program.groups.is_empty());
+        let partitions = plan.stages().map(|stage| stage.input().output_partitioning().partition_count()).max();
+        Self {
+            // The node that works in parts exists because the GPU has been chosen.
+            shared_time: if plan.has_sorted_input { f64::INFINITY } else { times.sum() },
+            serial_time: CPU_PER_SELECTED_VALUE * selections.count() as f64,
+            partitions: partitions.filter(|_| plan.mixes_partitions).unwrap_or(1) as f64,
+            columns: plan.request.keys.len() + COLUMNS_PER_PASS * program.passes.len() + program.calls().count(),
+        }
+    }
+}
+
+impl Workload for AggregateWorkload {
+    fn cpu_time(&self, size: InputSize) -> f64 {
+        size.rows as f64 * (self.serial_time + self.shared_time / self.partitions.min(busy_threads(size.rows)))
+    }
+
+    fn columns(&self) -> usize {
+        self.columns
+    }
+}
+
+/// Whether a sample of the rows so far shows so few groups, and distinct values within them, that a hash aggregate keeps them all in its cache.
+pub fn has_few_entries(plan: &AggregatePlan, read: &[Group]) -> ExecResult<bool> {
+    for pass in &plan.program.passes {
+        let values = pass.order.iter().filter(|_| pass.calls.iter().any(|call| call.is_distinct));
+        let keys: Vec<_> = plan.program.groups.iter().chain(values).cloned().collect();
+        if !has_few_values(&plan.request, &keys, read)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn has_few_values(request: &TableRequest, keys: &[SortKey], read: &[Group]) -> ExecResult<bool> {
+    let batches: Vec<_> = read.iter().flat_map(|group| group.batches.iter()).collect();
+    let batches: Vec<_> = batches.iter().step_by(batches.len().div_ceil(SAMPLED_BATCHES).max(1)).collect();
+    let seed = RandomState::default();
+    let mut sampled = 0;
+    let mut distinct = HashSet::new();
+    for batch in &batches {
+        let columns = request.evaluate(batch)?;
+        let mut hashes = vec![0; batch.num_rows()];
+        create_hashes(keys.iter().map(|key| &columns[key.column]), &seed, &mut hashes)?;
+        // Rows of one group often stand together, so the sample takes rows that are far apart.
+        let sample = hashes.iter().step_by((hashes.len() * batches.len()).div_ceil(SAMPLED_ROWS).max(1));
+        sampled += sample.len();
+        distinct.extend(sample.copied());
+    }
+    Ok(distinct.len() < sampled - sampled / 10)
+}
