@@ -3,6 +3,7 @@
 
 #[cfg_attr(not(any(feature = "cudarc", feature = "cust")), allow(unused, reason = "`on_device` uses the rest"))]
 mod algorithm;
+pub mod as_of;
 #[cfg(feature = "ballista")]
 pub mod ballista;
 pub mod compute;

@@ -11,13 +11,25 @@ none is required. Without a GPU, or where the CPU is faster, the same calls run 
 import atexit
 
 from . import _native
-from ._functions import argsort, sort, sql, write_parquet
+from ._functions import argsort, join_asof, sort, sql, write_parquet
 from ._gpu_info import GpuInfo, gpu_info
 from ._native import Error
 from ._results import Result, Stream
 from ._session import Session
 
-__all__ = ["Error", "GpuInfo", "Result", "Session", "Stream", "argsort", "gpu_info", "sort", "sql", "write_parquet"]
+__all__ = [
+    "Error",
+    "GpuInfo",
+    "Result",
+    "Session",
+    "Stream",
+    "argsort",
+    "gpu_info",
+    "join_asof",
+    "sort",
+    "sql",
+    "write_parquet",
+]
 __version__: str = _native.VERSION
 
 atexit.register(_native.shut_down)

@@ -81,12 +81,16 @@ def keys(
 
 def _flags(given: Flags, count: int, what: str) -> list[bool]:
     flags = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given] * count
-    # A string such as "false" would count as true.
-    if any(flag not in (False, True) for flag in flags):
-        raise TypeError(f"{what} takes True, False or a list of them, and not {given!r}")
     if len(flags) != count:
         raise ValueError(f"{what} has {len(flags)} values for {count} keys")
-    return [bool(flag) for flag in flags]
+    return [flag(it, what) for it in flags]
+
+
+def flag(given: object, what: str) -> bool:
+    # A string such as "false" would count as true.
+    if given not in (False, True):
+        raise TypeError(f"{what} takes True or False, and not {given!r}")
+    return bool(given)
 
 
 def row_limit(limit: SupportsIndex | None, rows: int) -> int | None:

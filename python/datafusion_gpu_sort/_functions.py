@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 from ._arguments import Columns, Flags, Input, OptionValue, PathLike
+from ._as_of import Strategy, Tolerance
 from ._parameters import Parameters
 from ._results import Result
 from ._session import Mode, Session
@@ -49,6 +50,51 @@ def argsort(
 ) -> Result:
     """The numbers of the rows that `sort` would return, from 0, as an array of uint64."""
     return _session_of(os.getpid()).argsort(data, by, descending=descending, nulls_last=nulls_last, limit=limit)
+
+
+def join_asof(
+    left: Input,
+    right: Input,
+    *,
+    on: str | None = None,
+    by: Columns | None = None,
+    strategy: Strategy = "backward",
+    tolerance: Tolerance | None = None,
+    allow_exact_matches: bool = True,
+    suffix: str = "_right",
+    left_on: str | None = None,
+    right_on: str | None = None,
+    left_by: Columns | None = None,
+    right_by: Columns | None = None,
+) -> Result:
+    """The rows of `left` in their order, each with the columns of the row of `right` that is closest in time, or with nulls.
+
+    Args:
+        left, right: Data or paths, as for `sort`. Neither needs to be sorted.
+        on: The column of times: numbers, dates or timestamps. `left_on` and `right_on` are for names that differ.
+        by: Columns that must be equal, or `left_by` and `right_by`.
+        strategy: "backward" takes the latest row that is not later, "forward" the earliest that is not earlier, and
+            "nearest" the closer of those two, or the earlier if they are equally close.
+        tolerance: The greatest distance of a match, as a number or a `timedelta`.
+        allow_exact_matches: Whether a row of the very same time matches.
+        suffix: Is added to a right column's name if `left` has that name too.
+
+    Of right rows that tie, the last wins going backward, and the first going forward. A null matches nothing.
+    """
+    return _session_of(os.getpid()).join_asof(
+        left,
+        right,
+        on=on,
+        by=by,
+        strategy=strategy,
+        tolerance=tolerance,
+        allow_exact_matches=allow_exact_matches,
+        suffix=suffix,
+        left_on=left_on,
+        right_on=right_on,
+        left_by=left_by,
+        right_by=right_by,
+    )
 
 
 def sql(query: str, params: Parameters = None, /, **tables: Input) -> Result:

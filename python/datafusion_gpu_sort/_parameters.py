@@ -14,13 +14,13 @@ def spell_all(params: Parameters) -> dict[str, object]:
     if params is None:
         return {}
     if isinstance(params, Mapping):
-        return {name.removeprefix("$"): _spell(value, name) for name, value in params.items()}
+        return {name.removeprefix("$"): spell(value, name) for name, value in params.items()}
     if isinstance(params, str | bytes) or not isinstance(params, Sequence):
         raise TypeError(f"params must be a list for $1 or a dict for $name, but it is a {type(params).__name__}")
-    return {str(place): _spell(value, str(place)) for place, value in enumerate(params, 1)}
+    return {str(place): spell(value, str(place)) for place, value in enumerate(params, 1)}
 
 
-def _spell(value: object, name: str) -> object:
+def spell(value: object, name: str) -> object:
     """Bytes, a list, or an Arrow type with the value's text."""
     match value:
         case None:
@@ -45,7 +45,8 @@ def _spell(value: object, name: str) -> object:
         case datetime.time():
             return ("Time64(us)", value.isoformat())
         case datetime.timedelta():
-            return ("Interval(MonthDayNano)", f"{value.days} days {value.seconds}.{value.microseconds:06} seconds")
+            nanos = value.microseconds * 1000 + getattr(value, "nanoseconds", 0)
+            return ("Interval(MonthDayNano)", f"{value.days} days {value.seconds}.{nanos:09} seconds")
         case list() | tuple():
-            return [_spell(item, name) for item in value]
+            return [spell(item, name) for item in value]
     raise TypeError(f"the parameter ${name} is a {type(value).__name__}, which SQL has no value for")

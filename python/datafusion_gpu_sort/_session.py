@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from . import _arguments, _frames, _native
+from . import _arguments, _as_of, _frames, _native
 from ._arguments import Columns, Flags, Input, OptionValue, PathLike, Paths, format_options, option_text
+from ._as_of import Strategy, Tolerance
 from ._display import may_draw_progress
 from ._parameters import Parameters, spell_all
 from ._results import Result, Stream
@@ -110,6 +111,12 @@ class Session:
         paths = _arguments.paths_of(data)
         return self._native.open(paths, None, {}, False) if paths else None
 
+    def _read(self, data: Input) -> tuple[Result, _native.Files | None]:
+        with _naming_the_delimiter():
+            files = self._open(data)
+        with _naming_the_delimiter(files):
+            return Result(self._native.read(files)) if files else _frames.read(data), files
+
     def sort(
         self,
         data: Input,
@@ -143,14 +150,37 @@ class Session:
         limit: int | None,
         returns_indices: bool,
     ) -> Result:
-        with _naming_the_delimiter():
-            files = self._open(data)
+        rows, files = self._read(data)
         with _naming_the_delimiter(files):
-            rows = Result(self._native.read(files)) if files else _frames.read(data)
             keys = _arguments.keys(by, descending, nulls_last, rows.column_names, "by")
         most = _arguments.row_limit(limit, len(rows))
         ordered = self._native.sort(rows._rows, keys, most, returns_indices, self._draws_progress())
         return Result(ordered, series_name=None if returns_indices else rows._series_name)
+
+    def join_asof(
+        self,
+        left: Input,
+        right: Input,
+        *,
+        on: str | None = None,
+        by: Columns | None = None,
+        strategy: Strategy = "backward",
+        tolerance: Tolerance | None = None,
+        allow_exact_matches: bool = True,
+        suffix: str = "_right",
+        left_on: str | None = None,
+        right_on: str | None = None,
+        left_by: Columns | None = None,
+        right_by: Columns | None = None,
+    ) -> Result:
+        """As `datafusion_gpu_sort.join_asof`, under this session's options."""
+        (left_rows, left_files), (right_rows, right_files) = self._read(left), self._read(right)
+        first, second = left_rows._rows, _frames.for_sql(right_rows)
+        columns = Result(first).column_names, Result(second).column_names
+        with _naming_the_delimiter(left_files), _naming_the_delimiter(right_files):
+            named = (on, left_on, right_on), (by, left_by, right_by)
+            arguments = _as_of.arguments(columns, *named, strategy, tolerance, allow_exact_matches, suffix)
+        return Result(self._native.join_asof(first, second, arguments, self._draws_progress()))
 
     def write_parquet(
         self,

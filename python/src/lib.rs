@@ -1,6 +1,9 @@
 //! `datafusion_gpu_sort._native`. The Python layer above it checks arguments and has the documentation.
 
 mod arrow_data;
+mod as_of;
+#[path = "../../src/bin/cli/as_of_syntax.rs"]
+mod as_of_syntax;
 mod categoricals;
 mod error;
 #[path = "../../src/bin/cli/files/mod.rs"]

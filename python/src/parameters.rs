@@ -17,7 +17,7 @@ pub enum Parameter {
 }
 
 impl Parameter {
-    fn value(&self, py: Python<'_>) -> Result<ScalarValue> {
+    pub fn value(&self, py: Python<'_>) -> Result<ScalarValue> {
         match self {
             Self::Bytes(bytes) => Ok(ScalarValue::Binary(Some(bytes.as_bytes(py).to_vec()))),
             Self::Typed(_, None) => Ok(ScalarValue::Null),

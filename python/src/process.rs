@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 use std::{mem, process};
 
+use datafusion::prelude::SessionContext;
+use datafusion_gpu_sort::GpuSortOptions;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::runtime::{Handle, Runtime};
@@ -71,4 +73,12 @@ impl<T> Drop for NotInherited<T> {
     fn drop(&mut self) {
         mem::forget(self.value.take_if(|_| self.owner != process::id()));
     }
+}
+
+/// The session's options, switched off in a process that cannot use the GPU.
+pub fn options_of(session: &SessionContext) -> GpuSortOptions {
+    let options = session.state_ref().read().config_options().extensions.get::<GpuSortOptions>().cloned();
+    let mut options = options.unwrap_or_default();
+    options.enabled &= owns_the_plugin();
+    options
 }

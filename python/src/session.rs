@@ -14,6 +14,8 @@ use pyo3::prelude::*;
 use tokio::sync::RwLock;
 
 use crate::arrow_data::Data;
+use crate::as_of::{Arguments, Join};
+use crate::as_of_syntax;
 use crate::error::OrRaise;
 use crate::files::{describe_csv_files, session_over_files};
 use crate::parameters::{Parameter, values_of};
@@ -85,7 +87,8 @@ async fn plan(
 ) -> Result<DataFrame> {
     let mut plan = {
         let _unchanging = tables.read().await;
-        context.state().create_logical_plan(&query).await?
+        let state = context.state();
+        state.statement_to_plan(as_of_syntax::parse(&state, &query)?.0).await?
     };
     if let Some(values) = values {
         plan = plan.with_param_values(values)?;
@@ -204,6 +207,18 @@ impl Session {
         let sort = py.detach(|| Sort::new(data, &keys, limit, returns_indices))?;
         let context = self.context()?;
         self.watched(py, shows_progress, |watch| sort.run(context, watch))
+    }
+
+    fn join_asof(
+        &self,
+        py: Python<'_>,
+        left: &Data,
+        right: &Data,
+        arguments: Arguments,
+        shows_progress: bool,
+    ) -> PyResult<Data> {
+        let (join, context) = (Join::new(py, [left, right], arguments)?, self.context()?);
+        self.watched(py, shows_progress, |watch| join.run(context, watch))
     }
 
     /// `source` is [`Data`] or [`Files`].

@@ -13,7 +13,6 @@ use datafusion::arrow::compute::{SortColumn, SortOptions, concat_batches};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::MemTable;
 use datafusion::common::Result;
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SessionState;
 use datafusion::prelude::{DataFrame, SessionContext, ident};
 use datafusion_gpu_sort::GpuSortOptions;
@@ -24,14 +23,14 @@ use crate::arrow_data::{Data, batch_of};
 use crate::categoricals::{Categories, codes, is_ordered};
 use crate::float_keys::{has_odd_values, plain_copy};
 use crate::placement::Placement;
-use crate::process::owns_the_plugin;
-use crate::waiting::Watch;
+use crate::process::options_of;
+use crate::waiting::{Watch, blocking};
 
 /// Up to these, a sort on one core takes about as long as starting a GPU, and needs no way to be cancelled.
 const MAX_SMALL_ROWS: usize = 2 << 20;
 const MAX_SMALL_BYTES: usize = 256 << 20;
 /// Each batch costs some microseconds a column on its way to Python.
-const BATCH_ROWS: usize = 1 << 16;
+pub const BATCH_ROWS: usize = 1 << 16;
 
 /// A column's index, whether it descends, and whether its nulls come last.
 pub type Key = (usize, bool, bool);
@@ -96,9 +95,7 @@ impl Sort {
     }
 
     pub async fn run(mut self, session: SessionContext, watch: Watch) -> Result<Data> {
-        let options = session.state_ref().read().config_options().extensions.get::<GpuSortOptions>().cloned();
-        let mut options = options.unwrap_or_default();
-        options.enabled &= owns_the_plugin();
+        let mut options = options_of(&session);
         let is_forced = options.enabled && options.min_rows == Some(0);
         if self.data.rows() == 0 || self.limit == Some(0) {
             // An empty batch carries the categories.
@@ -235,9 +232,4 @@ fn has_dictionary(data_type: &DataType) -> bool {
         .flattened_fields()
         .iter()
         .any(|field| matches!(field.data_type(), DataType::Dictionary(..) | DataType::RunEndEncoded(..)))
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    let joined = SpawnedTask::spawn_blocking(work).join_unwind().await;
-    joined.map_err(|error| datafusion::common::DataFusionError::ExecutionJoin(Box::new(error)))
 }

@@ -102,3 +102,8 @@ pub fn wait<T: Send + 'static>(
         }
     }
 }
+
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let joined = SpawnedTask::spawn_blocking(work).join_unwind().await;
+    joined.map_err(|error| datafusion::common::DataFusionError::ExecutionJoin(Box::new(error)))
+}

@@ -42,6 +42,7 @@ use self::connections::Connections;
 use self::copy_options::CarryCopyOptions;
 use self::engine::GpuSortEngine;
 use self::ranges::RangePlanner;
+use crate::as_of::register_planner;
 use crate::corrections::{
     CarryModifiers, FlattenNestedOrders, MergeSignedZeros, MoveFiltersToArguments, SortConflictingOrders,
     WidenRangeKeys,
@@ -60,11 +61,14 @@ use crate::options::GpuSortOptions;
 pub async fn connect(url: &str) -> Result<SessionContext> {
     let config = with_options(default_config_producer()).with_information_schema(true);
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
-    register_functions(&mut builder);
+    register_planner(&mut builder);
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(WidenRangeKeys));
     let state = SessionContext::remote_with_state(url, builder.build()).await?.state();
     let planner = CarryCopyOptions(Arc::clone(state.query_planner()));
-    Ok(SessionContext::new_with_state(rebuild(state).with_query_planner(Arc::new(planner)).build()))
+    // Ballista has replaced the session's functions.
+    let mut builder = rebuild(state).with_query_planner(Arc::new(planner));
+    register_functions(&mut builder);
+    Ok(SessionContext::new_with_state(builder.build()))
 }
 
 fn rebuild(state: SessionState) -> SessionStateBuilder {

@@ -45,11 +45,9 @@ mod window_limits;
 
 #[cfg(feature = "proto")]
 pub use self::aggregates::GroupAggregate;
-#[cfg(any(feature = "proto", feature = "ballista"))]
-pub use self::aggregates::order_key;
 pub use self::aggregates::{
-    FlattenNestedOrders, SortConflictingOrders, checked_sum, correct_functions, quantile_of, rebuilt, stock_function,
-    with_checked_sums,
+    FlattenNestedOrders, SortConflictingOrders, checked_sum, correct_functions, order_key, quantile_of, rebuilt,
+    stock_function, with_checked_sums,
 };
 #[cfg(feature = "ballista")]
 pub use self::carried::{CarryModifiers, carried_by_name};

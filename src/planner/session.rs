@@ -9,9 +9,10 @@ use datafusion::physical_optimizer::limit_pushdown_past_window::LimitPushPastWin
 use super::restore::RestoreStockNodes;
 use super::rule::GpuSortRule;
 use super::scans::SnapshotLargeTables;
+use crate::as_of::register_planner;
 use crate::corrections::{
     FlattenNestedOrders, MergeSignedZeros, MoveFiltersToArguments, SafeWindowLimits, SortConflictingOrders,
-    WidenRangeKeys,
+    WidenRangeKeys, order_key,
 };
 use crate::exec::with_gpu_schema;
 use crate::functions::register_functions;
@@ -21,7 +22,7 @@ use crate::options::GpuSortOptions;
 pub trait GpuSortSessionExt: sealed::Sealed {
     /// Registers [`GpuSortRule`], and [`GpuSortOptions`] unless the configuration has them already. From then on,
     /// `CREATE TABLE gpu.t` makes a [`GpuTable`](crate::GpuTable), and the schema `gpu` if need be. The session gets the
-    /// aggregates `percentile_disc` and `mode`, unless it has others of those names.
+    /// aggregates `percentile_disc` and `mode`, unless it has others of those names, and plans an `ASOF JOIN` that stands in parentheses.
     ///
     /// Call it after `with_config`, which replaces the whole configuration. It does not touch the
     /// GPU: the first sort that is worth it does, or [`warm_up`](crate::warm_up).
@@ -50,6 +51,9 @@ impl GpuSortSessionExt for SessionStateBuilder {
         physical_rules.insert(0, Arc::new(RestoreStockNodes));
         self.analyzer().get_or_insert_default().rules.insert(0, Arc::new(WidenRangeKeys));
         register_functions(&mut self);
+        register_planner(&mut self);
+        // A plan that has been sent finds it here, whatever its codec.
+        self.scalar_functions().get_or_insert_default().push(order_key());
         with_gpu_schema(self)
             .with_analyzer_rule(Arc::new(SortConflictingOrders))
             .with_analyzer_rule(Arc::new(MoveFiltersToArguments { is_plan_sent: false }))

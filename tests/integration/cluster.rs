@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use datafusion::arrow::util::pretty::pretty_format_batches;
 use datafusion::error::Result;
-use datafusion::prelude::SessionContext;
+use datafusion::prelude::{SessionContext, col};
+use datafusion_gpu_sort::as_of::{AsOf, AsOfJoinExt, Strategy};
 use datafusion_gpu_sort::ballista::connect;
 use tokio::time::{sleep, timeout};
 
@@ -142,24 +143,45 @@ async fn executors_sort_and_rank_on_the_device_as_the_client_sets() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn each_partitions_groups_are_aggregated_on_their_executor() {
-    let bench = Bench::start(true).await;
+    let (bench, local) = (Bench::start(true).await, session(cpu_config()));
+    register_sample(&local, ROWS);
     for functions in [
         "median(id), sum(id), count(DISTINCT s)",
         "array_agg(id ORDER BY struct(s, id) DESC), nth_value(id, 2 ORDER BY id), string_agg(s, '' ORDER BY s, id DESC)",
     ] {
         let sql = format!("SELECT k, {functions} FROM t GROUP BY k");
-        bench.assert_as_stock(&format!("{sql} ORDER BY k")).await;
+        let ordered = format!("{sql} ORDER BY k");
+        assert!(bench.query(&ordered).await.unwrap() == run(&local, &ordered).await.text(), "{sql}");
         let explained = bench.query(&format!("EXPLAIN ANALYZE {sql}")).await.unwrap();
-        let ours: String = explained.lines().filter(|line| line.contains("GpuAggregateExec")).collect();
+        let ours: String = explained.lines().filter(|line| line.contains("AggregateExec")).collect();
         assert_eq!((total(&ours, "gpu_rows"), total(&explained, "cpu_rows")), (ROWS as f64, 0.0), "{explained}");
     }
     let whole = "SELECT concat_ws(' ', percentile_cont(id, 0.1234567), percentile_disc(id, 0.5), mode(k)) AS x FROM t";
-    let local = session(cpu_config());
-    register_sample(&local, ROWS);
     for setting in ["gpu_sort.aggregates = true", "gpu_sort.aggregates = false"] {
         bench.set(&[setting]).await;
         assert_eq!(bench.query(whole).await.unwrap(), run(&local, whole).await.text(), "{setting}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn executors_join_as_of() {
+    let (bench, local) = (Bench::start(true).await, session(cpu_config()));
+    register_sample(&local, ROWS);
+    let sql = "SELECT a.id, b.s FROM (t a ASOF JOIN t b MATCH_CONDITION (a.id > b.id) ON a.k = b.k) ORDER BY a.id";
+    assert!(bench.query(sql).await.unwrap() == run(&local, sql).await.text());
+
+    let joined = async |session: &SessionContext| {
+        let table = session.table("t").await.unwrap();
+        let how = AsOf::on("id").by("k").strategy(Strategy::Nearest).allow_exact_matches(false);
+        let rows = table.clone().join_asof(table, &how).unwrap().sort_by(vec![col("id")]).unwrap();
+        pretty_format_batches(&rows.collect().await.unwrap()).unwrap().to_string()
+    };
+    assert!(joined(&bench.client).await == joined(&local).await);
+
+    // Ballista cannot show the metrics of a union. This error shows that the device had the work.
+    bench.set(&["gpu_sort.device_memory_limit = 0"]).await;
+    let unordered = bench.query(sql.trim_end_matches("ORDER BY a.id")).await;
+    assert!(unordered.unwrap_err().to_string().contains("gpu_sort.device_memory_limit"));
 }
 
 #[tokio::test(flavor = "multi_thread")]

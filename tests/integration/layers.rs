@@ -11,7 +11,7 @@ const LAYERS: [&[&str]; 9] = [
     &["algorithm"],
     &["table"],
     &["options"],
-    &["functions"],
+    &["functions", "as_of"],
     &["corrections"],
     &["exec"],
     &["planner"],

@@ -3,6 +3,7 @@
 //! They run on the emulator, or on the device that `GPU_SORT_TEST_DEVICE` names.
 
 mod aggregates;
+mod as_of;
 mod awkward;
 mod caps;
 mod cases;

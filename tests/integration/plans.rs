@@ -23,9 +23,14 @@ use crate::harness::*;
 
 const ROWS: usize = 5000;
 
-/// Checks the answer, and that `sorts` sorts ran on the device and none anywhere else. Windows stay DataFusion's.
+/// Checks the answer, and that `sorts` sorts ran on the device and none anywhere else. Windows and aggregates stay DataFusion's.
 async fn on_device_with(config: SessionConfig, sorts: usize, sql: &str) -> Outcome {
-    let outcome = run_beside_stock(&session(config.set_bool("gpu_sort.windows", false)), ROWS, sql).await;
+    let outcome = run_beside_stock(
+        &session(config.set_bool("gpu_sort.windows", false).set_bool("gpu_sort.aggregates", false)),
+        ROWS,
+        sql,
+    )
+    .await;
     let plan = outcome.plan_text();
     assert!(!plan.contains(" SortExec") && outcome.sorts().len() == sorts, "{plan}");
     assert!(matches!(outcome.placement(), (1.., 0)), "{plan}");

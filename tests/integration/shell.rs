@@ -46,6 +46,17 @@ fn files_of_each_format_are_sorted_and_written() {
 }
 
 #[test]
+fn an_as_of_join_needs_no_parentheses() {
+    let folder = tempfile::tempdir().unwrap();
+    let join =
+        "SELECT r.value FROM range(4, 6) l ASOF JOIN range(0, 9, 5) r MATCH_CONDITION (l.value >= r.value) ORDER BY 1";
+    let copy = format!("COPY ({join}) TO 'out.csv'");
+    let output = printed(folder.path(), &["--format", "csv", "-c", FORCE, join, &copy, "SELECT * FROM 'out.csv'"]);
+    assert_eq!(output, "value\n0\n5\ncount\n2\nvalue\n0\n5\n");
+    assert!(printed(folder.path(), &["-c", FORCE, &format!("EXPLAIN ANALYZE {join}")]).contains("gpu_rows=4"));
+}
+
+#[test]
 fn the_usual_flags_take_effect() {
     let folder = tempfile::tempdir().unwrap();
     let query = "SELECT value FROM range(1000) ORDER BY -value";

@@ -15,13 +15,15 @@ use parking_lot::Mutex;
 
 pub struct Interception<'a> {
     session: &'a SessionContext,
+    /// If present, it runs in place of what the library has planned.
+    planned: Option<LogicalPlan>,
     /// If present, a statement's result is put here, and the library gets an empty one to print.
     result: Option<Mutex<Option<DataFrame>>>,
 }
 
 impl<'a> Interception<'a> {
-    pub fn new(session: &'a SessionContext, takes_result: bool) -> Self {
-        Self { session, result: takes_result.then(Mutex::default) }
+    pub fn new(session: &'a SessionContext, planned: Option<LogicalPlan>, takes_result: bool) -> Self {
+        Self { session, planned, result: takes_result.then(Mutex::default) }
     }
 
     pub fn into_result(self) -> Option<DataFrame> {
@@ -32,7 +34,7 @@ impl<'a> Interception<'a> {
 #[async_trait]
 impl CliSessionContext for Interception<'_> {
     async fn execute_logical_plan(&self, plan: LogicalPlan) -> Result<DataFrame> {
-        let frame = self.session.execute_logical_plan(reset_as_set(plan)).await?;
+        let frame = self.session.execute_logical_plan(reset_as_set(self.planned.clone().unwrap_or(plan))).await?;
         let Some(result) = &self.result else {
             // The library panics when it cuts a table without columns short, such as that of `FROM t`.
             let is_blank =

@@ -1,6 +1,7 @@
 //! DataFusion's shell with the GPU sort on. The readers, the formats and the commands are `datafusion-cli`'s.
 
 mod args;
+mod as_of_syntax;
 mod files;
 mod gpu_info;
 mod interception;

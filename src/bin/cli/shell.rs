@@ -12,6 +12,7 @@ use datafusion_cli::command::{Command, OutputFormat};
 use datafusion_cli::exec::exec_from_commands;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
 
+use crate::as_of_syntax;
 use crate::files::describe_csv_files;
 use crate::interception::Interception;
 use crate::interrupts::Interrupts;
@@ -101,7 +102,13 @@ impl Shell {
 
     async fn print_result_of(&self, sql: &str) -> Result<()> {
         let (start, is_streamed) = (Instant::now(), is_streamed(self.printing.format));
-        let interception = Interception::new(&self.session, is_streamed);
+        let state = self.session.state();
+        // The library parses the text by itself. In place of an `ASOF JOIN` it gets a statement that it can plan.
+        let (sql, planned) = match as_of_syntax::parse(&state, sql) {
+            Ok((statement, true)) => ("SELECT 1", Some(state.statement_to_plan(statement).await?)),
+            _ => (sql, None),
+        };
+        let interception = Interception::new(&self.session, planned, is_streamed);
         let printing = PrintOptions { quiet: self.printing.quiet || is_streamed, ..self.printing.clone() };
         exec_from_commands(&interception, vec![sql.into()], &printing).await?;
         match interception.into_result() {

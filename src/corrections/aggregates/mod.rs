@@ -24,8 +24,6 @@ pub use self::conflicting_orders::SelfSorting;
 pub use self::conflicting_orders::SortConflictingOrders;
 #[cfg(feature = "proto")]
 pub use self::function::GroupAggregate;
-pub use self::nested_orders::FlattenNestedOrders;
-#[cfg(any(feature = "proto", feature = "ballista"))]
-pub use self::nested_orders::order_key;
+pub use self::nested_orders::{FlattenNestedOrders, order_key};
 pub use self::plan::{correct_functions, rebuilt, stock_function, with_checked_sums};
 pub use self::quantiles::quantile_of;

@@ -1,0 +1,127 @@
+"""Times files and aggregates on which the GPU may lose, with a step of the plugin switched on and off."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy
+import pyarrow
+import pyarrow.compute
+import pyarrow.parquet
+
+import datafusion_gpu_sort as gpu
+
+# Short queries are repeated for so long.
+SECONDS = 0.6
+BY_KEY = "SELECT * FROM t ORDER BY k"
+BY_SHIPMENT = "SELECT * FROM t ORDER BY l_shipdate, l_orderkey"
+AGGREGATES = {
+    "medians": "SELECT l_suppkey, median(l_extendedprice) FROM t GROUP BY 1",
+    "one median": "SELECT median(l_extendedprice) FROM t",
+    "distinct keys": "SELECT l_shipmode, count(DISTINCT l_partkey) FROM t GROUP BY 1",
+    "distinct days": "SELECT count(DISTINCT l_shipdate) FROM t",
+    "distinct suppliers": "SELECT count(DISTINCT l_suppkey) FROM t",
+    "distinct modes": "SELECT l_returnflag, count(DISTINCT l_shipmode), count(*) FROM t GROUP BY 1",
+    "last of 7 groups": "SELECT l_shipmode, last_value(l_orderkey ORDER BY l_extendedprice) FROM t GROUP BY 1",
+}
+
+# A name, a table, the options of PyArrow's writer, and a query.
+Shape = tuple[str, Any, dict[str, Any], str]
+
+
+def first_rows(lineitem: Path, rows: int) -> Any:
+    return next(pyarrow.parquet.ParquetFile(lineitem).iter_batches(rows))
+
+
+def file_shapes(lineitem: Path) -> Iterator[Shape]:
+    random = numpy.random.default_rng(0)
+
+    def keyed(rows: int, **columns: Any) -> Any:
+        return pyarrow.table({"k": random.integers(0, 1 << 40, rows), **columns})
+
+    def text(rows: int, words: int) -> Any:
+        vocabulary = pyarrow.array([f"{number:07x}" for number in random.integers(0, 1 << 28, 5000)])
+        lists = pyarrow.ListArray.from_arrays(
+            numpy.arange(rows + 1) * words, vocabulary.take(random.integers(0, 5000, rows * words))
+        )
+        return pyarrow.compute.binary_join(lists, " ")
+
+    items = pyarrow.table(first_rows(lineitem, 4_000_000))
+    for rows in [10_000, 50_000, 200_000, 1_000_000, 4_000_000]:
+        yield f"{rows} rows", items[:rows], {}, BY_SHIPMENT
+    for rows in [200_000, 1_000_000, 4_000_000]:
+        yield f"{rows} rows, two columns", items[:rows].select(["l_shipdate", "l_orderkey"]), {}, BY_SHIPMENT
+    yield "a filter that few rows pass", items, {}, "SELECT * FROM t WHERE l_partkey < 100 ORDER BY l_shipdate"
+    yield "row groups of 1,000 rows", items[:1_000_000], {"row_group_size": 1000}, BY_SHIPMENT
+    yield "pages of 100 rows", items[:1_000_000], {"max_rows_per_page": 100}, BY_SHIPMENT
+    for codec in ["none", "zstd", "lz4", "gzip"]:
+        yield (
+            f"2 million rows, {codec}",
+            items[:2_000_000],
+            {"compression": codec, "compression_level": 1 if codec == "gzip" else None},
+            BY_SHIPMENT,
+        )
+    one_page = {"data_page_size": 1 << 30, "max_rows_per_page": 1 << 30, "use_dictionary": False}
+    for codec in ["snappy", "zstd"]:
+        for rows, group in [(1_000_000, 1_000_000), (16_000_000, 250_000), (16_000_000, 2_000_000)]:
+            options = {**one_page, "compression": codec, "row_group_size": group}
+            yield f"{rows} rows in pages of {group}, {codec}", keyed(rows), options, BY_KEY
+    yield "one page of short strings", keyed(1_000_000, v=text(1_000_000, 1)), one_page, BY_KEY
+    yield "strings of 200 bytes", keyed(2_000_000, v=text(2_000_000, 25)), {"row_group_size": 125_000}, BY_KEY
+    yield "strings of 1 KB", keyed(400_000, v=text(400_000, 125)), {"row_group_size": 25_000}, BY_KEY
+    deltas = {"use_dictionary": False, "column_encoding": {"k": "DELTA_BINARY_PACKED", "v": "DELTA_BYTE_ARRAY"}}
+    yield "delta encodings", keyed(4_000_000, v=text(4_000_000, 3)), {**deltas, "row_group_size": 250_000}, BY_KEY
+    lists = pyarrow.ListArray.from_arrays(numpy.arange(4_000_001) * 3, random.random(12_000_000))
+    yield "a list column", keyed(4_000_000, v=lists), {"row_group_size": 250_000}, BY_KEY
+    wide = keyed(100_000, **{f"v{index}": random.random(100_000) for index in range(300)})
+    yield "300 columns", wide, {"row_group_size": 10_000}, BY_KEY
+
+
+def compare(name: str, path: Path, query: str, option: str) -> None:
+    """The two sides take turns, so that both meet the same noise."""
+    sessions = [gpu.Session({option: is_on}, progress=False) for is_on in (True, False)]
+    times: list[list[float]] = [[], []]
+    for session in sessions:
+        session.register_file("t", path)
+        session.sql(query)
+    start = time.perf_counter()
+    while len(times[0]) < 3 or time.perf_counter() - start < SECONDS:
+        for session, of_side in zip(sessions, times):
+            before = time.perf_counter()
+            result = session.sql(query)
+            of_side.append(1e3 * (time.perf_counter() - before))
+            del result
+    on, off = map(statistics.median_high, times)
+    reader = "GPU" if "gpu_decoded_pages" in sessions[0].explain(query, analyze=True) else "CPU"
+    operator = sessions[0].sql(query).ran_on[:3]
+    print(f"{name:44} {on:8.1f} {off:8.1f} {on / off:6.2f} {reader:>6} {operator:>8}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("lineitem", type=Path, help="the file that `tpchgen-cli` writes")
+    parser.add_argument("--parts", nargs="+", choices=["files", "aggregates"], default=["files", "aggregates"])
+    args = parser.parse_args()
+    print(gpu.gpu_info())
+    print(f"{'shape':44}       on      off  ratio reader operator")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        for index, (name, table, options, query) in enumerate(
+            file_shapes(args.lineitem) if "files" in args.parts else ()
+        ):
+            path = Path(folder) / f"{index}.parquet"
+            pyarrow.parquet.write_table(table, path, **options)
+            compare(name, path, query, "gpu_sort.parquet_reader")
+        for rows in [100, 10_000, 100_000, 1_000_000, None] if "aggregates" in args.parts else []:
+            path = Path(folder) / f"first_{rows}.parquet" if rows else args.lineitem
+            if rows:
+                pyarrow.parquet.write_table(pyarrow.table(first_rows(args.lineitem, rows)), path, row_group_size=62_500)
+            for name, query in AGGREGATES.items():
+                compare(f"{name}, {rows or 'all'} rows", path, query, "gpu_sort.enabled")
+
+
+if __name__ == "__main__":
+    main()
