@@ -1,4 +1,4 @@
-"""The recipes with which docs/python.md opens, as they stand there."""
+"""The recipes with which docs/python.md and docs/as-of-joins.md open, as they stand there."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-MANUAL = (Path(__file__).parents[2] / "docs/python.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "python.md").read_text()
 
 
 def test_the_recipes(tmp_path, monkeypatch):
@@ -26,3 +27,9 @@ def test_the_recipes(tmp_path, monkeypatch):
     assert [pq.ParquetFile(file).read()["time"].to_pylist() for file in files] == [[11, 12], [21, 25]]
     assert names["latest"].sort("device").rows() == [("a", 25, 2), ("b", 12, 1)]
     assert names["trips"]["earned"].to_dict() == {7: 40, 8: 20, 9: 10}
+
+
+def test_the_as_of_join():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (DOCS / "as-of-joins.md").read_text(), re.DOTALL)[1], names)  # noqa: S102
+    assert names["priced"].to_arrow()["bid"].to_pylist() == [11, None, 10]
