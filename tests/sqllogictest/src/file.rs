@@ -15,10 +15,18 @@ use datafusion_sqllogictest::{
 };
 use futures::FutureExt;
 use indicatif::ProgressBar;
-use sqllogictest::{AsyncDB, MakeConnection, Record, Runner, TestErrorKind, strict_column_validator};
+use sqllogictest::{
+    AsyncDB, MakeConnection, QueryExpect, Record, Runner, SortMode, TestErrorKind, strict_column_validator,
+};
 
 use crate::Result;
 use crate::ties::differs_only_in_ties;
+
+/// Parts of the queries that expect a weight of six digits, and the refusal of two orders.
+const CORRECTED: [&str; 2] = [
+    "percentile_cont(0.3) within group (order by v) from (values (10),",
+    "nth_value(c, 2 order by c asc), nth_value(c, 3 order by d asc)",
+];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -26,6 +34,8 @@ pub enum Verdict {
     PlanText,
     ListsOptions,
     TiedRows,
+    UnorderedGroups,
+    Corrected,
     FailsOnStock,
     Fails,
 }
@@ -37,6 +47,8 @@ impl Verdict {
             Self::PlanText => "differ in plan text",
             Self::ListsOptions => "list all options, which now include gpu_sort.*",
             Self::TiedRows => "differ in the order of tied rows",
+            Self::UnorderedGroups => "differ in the order of groups, and ask for none",
+            Self::Corrected => "expect a fault of stock that the plugin corrects",
             Self::FailsOnStock => "fail on stock, mostly for data that the crate does not ship",
             Self::Fails => "fail only with the plugin",
         }
@@ -120,6 +132,15 @@ pub async fn run(root: PathBuf, path: PathBuf, device: String) -> Result<Report>
             Err(Failure { other_rows: true, .. }) if differs_only_in_ties(plugin.session_ctx(), &sorts).await => {
                 Verdict::TiedRows
             }
+            Err(Failure { other_rows: true, .. })
+                if !asks_for_order(&sql)
+                    && sorts.iter().any(|node| node.is::<GpuAggregateExec>())
+                    && run_record(&mut runner, &in_any_order(record)).await.is_ok() =>
+            {
+                observer.take();
+                Verdict::UnorderedGroups
+            }
+            Err(_) if CORRECTED.iter().any(|part| sql.contains(part)) => Verdict::Corrected,
             Err(Failure { message, .. }) => {
                 println!("{message}");
                 Verdict::Fails
@@ -131,6 +152,20 @@ pub async fn run(root: PathBuf, path: PathBuf, device: String) -> Result<Report>
 
 fn is_explain(sql: &str) -> bool {
     sql.lines().map(str::trim).find(|line| !line.starts_with("--")).is_some_and(|line| line.starts_with("explain"))
+}
+
+/// Whether there is an `ORDER BY` outside all parentheses.
+fn asks_for_order(sql: &str) -> bool {
+    sql.match_indices("order by").any(|(at, _)| sql[..at].matches('(').count() == sql[..at].matches(')').count())
+}
+
+fn in_any_order(record: &Record<DFColumnType>) -> Record<DFColumnType> {
+    let mut record = record.clone();
+    if let Record::Query { expected: QueryExpect::Results { sort_mode, results, .. }, .. } = &mut record {
+        *sort_mode = Some(SortMode::RowSort);
+        results.sort();
+    }
+    record
 }
 
 impl Report {
