@@ -38,6 +38,7 @@ class Engines:
         self.quotes = generate(rows, ["bid", "ask"], 2, is_sorted=is_sorted).select(["time", *by, "bid", "ask"])
         self.frames = [polars.DataFrame(table).lazy() for table in (self.trades, self.quotes)]
         self.database = duckdb.connect()
+        self.database.execute("SET enable_progress_bar = false")
         self.database.from_arrow(self.trades).create("trades")
         self.database.from_arrow(self.quotes).create("quotes")
 

@@ -101,6 +101,7 @@ def time_both_readers(job: Job, sessions: list[gpu.Session], repeats: int) -> tu
 def beside_peers(args: argparse.Namespace, folder: Path) -> None:
     sessions = [session_over(args.lineitem, args.set, reader=reader) for reader in (True, False)]
     database = duckdb.connect()
+    database.execute("SET enable_progress_bar = false")
     database.read_parquet(str(args.lineitem)).create_view("lineitem")
     ratios = defaultdict(list)
     print("job      ours     read     reader off   duckdb   polars  faster peer / ours")

@@ -70,6 +70,8 @@ def file_shapes(lineitem: Path) -> Iterator[Shape]:
         for rows, group in [(1_000_000, 1_000_000), (16_000_000, 250_000), (16_000_000, 2_000_000)]:
             options = {**one_page, "compression": codec, "row_group_size": group}
             yield f"{rows} rows in pages of {group}, {codec}", keyed(rows), options, BY_KEY
+        columns = keyed(8_000_000, **{name: random.integers(0, 1 << 20, 8_000_000) for name in "abcdefg"})
+        yield f"8 columns in pages of 2000000, {codec}", columns, options, BY_KEY
     yield "one page of short strings", keyed(1_000_000, v=text(1_000_000, 1)), one_page, BY_KEY
     yield "strings of 200 bytes", keyed(2_000_000, v=text(2_000_000, 25)), {"row_group_size": 125_000}, BY_KEY
     yield "strings of 1 KB", keyed(400_000, v=text(400_000, 125)), {"row_group_size": 25_000}, BY_KEY

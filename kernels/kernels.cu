@@ -2,6 +2,7 @@
 #include "aggregate/members.cuh"
 #include "aggregate/text.cuh"
 #include "aggregate/totals.cuh"
+#include "as_of.cuh"
 #include "assemble.cuh"
 #include "bit_index.cuh"
 #include "bitonic_sort.cuh"

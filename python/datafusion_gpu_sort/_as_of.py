@@ -31,11 +31,9 @@ def arguments(
         raise ValueError(f"on must name one column of times, and names {len(times)}")
     left, right = columns
     shared = {second for first, second in times + keys if left[first] == right[second]}
-    returned = [
-        (index, name + suffix if name in left else name) for index, name in enumerate(right) if index not in shared
-    ]
-    for index, name in returned:
-        if right[index] in left and (name in left or name in right):
+    returned = [index for index in range(len(right)) if index not in shared]
+    for name in (right[index] + suffix for index in returned if right[index] in left):
+        if name in left or name in right:
             raise ValueError(f"two columns of the result would be named {name!r}. Pass another suffix")
     return {
         "on": times[0],
@@ -43,6 +41,7 @@ def arguments(
         "strategy": strategy,
         "tolerance": None if tolerance is None else _spell_tolerance(tolerance),
         "allow_exact_matches": flag(allow_exact_matches, "allow_exact_matches"),
+        "suffix": suffix,
         "returned": returned,
     }
 

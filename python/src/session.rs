@@ -20,11 +20,11 @@ use crate::error::OrRaise;
 use crate::files::{describe_csv_files, session_over_files};
 use crate::parameters::{Parameter, values_of};
 use crate::paths::Files;
-use crate::process::{NotInherited, owns_the_plugin};
+use crate::process::{NotInherited, options_of, owns_the_plugin};
 use crate::sort::{Key, Sort};
 use crate::stores::Stores;
 use crate::stream::Stream;
-use crate::waiting::{Watch, wait};
+use crate::waiting::{Watch, blocking, wait};
 use crate::write::{Ordered, Target};
 
 #[pyclass(frozen, module = "datafusion_gpu_sort._native")]
@@ -217,8 +217,9 @@ impl Session {
         arguments: Arguments,
         shows_progress: bool,
     ) -> PyResult<Data> {
-        let (join, context) = (Join::new(py, [left, right], arguments)?, self.context()?);
-        self.watched(py, shows_progress, |watch| join.run(context, watch))
+        let (join, context) = (Join::new(py, left, right, arguments)?, self.context()?);
+        let (options, threads) = (options_of(&context), context.copied_config().target_partitions());
+        self.watched(py, shows_progress, async move |_| blocking(move || join.run(options, threads)).await?)
     }
 
     /// `source` is [`Data`] or [`Files`].

@@ -36,6 +36,10 @@ def draw_side(random, rows, kind, spread):
     return frame if kind == "int" else frame.assign(time=frame["time"].mask(random.random(rows) < 0.1))
 
 
+def in_batches(frame):
+    return pa.Table.from_batches(pa.Table.from_pandas(frame).to_batches(2000))
+
+
 def by_pandas(left, right, by, strategy, **options):
     """pandas wants both sides sorted, refuses a null time, and lets null keys match."""
     usable = [side.dropna(subset=["time", *by]).sort_values("time", kind="stable") for side in (left, right)]
@@ -49,19 +53,18 @@ def test_random_joins_equal_those_of_pandas(way):
     for seed in range(SEEDS // 10 if in_parts else SEEDS):
         random = np.random.default_rng(seed)
         kind, spread = random.choice(["int", "float", "stamp"]), random.choice([3, 30, 3000])
-        left, right = (
-            draw_side(random, 25_000 if in_parts else random.integers(1, 80), kind, spread) for _ in range(2)
-        )
+        sizes = [60_000, 4000] if in_parts else random.integers(1, 80, 2)
+        left, right = (draw_side(random, rows, kind, spread) for rows in sizes)
         left.index = random.permutation(len(left))
         steps = [None, 0, 2, 50][random.integers(4)]
         as_tolerance = {"int": int, "float": lambda it: it / 4, "stamp": lambda it: datetime.timedelta(seconds=it)}
         options = {
-            "by": [["symbol"], ["venue", "symbol"], []][random.integers(2 if in_parts else 3)],
+            "by": [["symbol"], ["venue", "symbol"], []][random.integers(3)],
             "strategy": ["backward", "forward", "nearest"][seed % 3],
             "allow_exact_matches": bool(seed // 3 % 2),
             "tolerance": None if steps is None else as_tolerance[kind](steps),
         }
-        result = session.join_asof(left, right, on="time", **options)
+        result = session.join_asof(in_batches(left), right, on="time", **options)
         assert (result.ran_on == "GPU") == (way != "cores"), result.ran_on
         expected = by_pandas(left, right, **options)
         pd.testing.assert_frame_equal(result.to_pandas(), expected, check_dtype=False, obj=f"seed {seed}, {options}")
@@ -72,11 +75,11 @@ def joining(request):
     return gpu.Session(WAYS[request.param])
 
 
-def test_a_time_that_is_too_large_for_the_device_goes_on_with_the_cores():
+def test_a_right_side_that_is_too_large_for_the_device_goes_to_the_cores():
     random = np.random.default_rng(0)
-    left, right = (draw_side(random, 25_000, "int", 3000) for _ in range(2))
-    result = gpu.Session(WAYS["device in parts"]).join_asof(left, right, on="time")
-    assert "a window partition is too large" in result.ran_on
+    left, right = (draw_side(random, rows, "int", 3000) for rows in [4000, 60_000])
+    result = gpu.Session({**WAYS["device in parts"], "gpu_sort.fallback": True}).join_asof(left, right, on="time")
+    assert result.ran_on.startswith("CPU") and "device_memory_limit" in result.ran_on
     pd.testing.assert_frame_equal(result.to_pandas(), by_pandas(left, right, [], "backward"), check_dtype=False)
 
 
@@ -108,14 +111,18 @@ def test_units_and_kinds_of_text_are_widened(joining):
 
 def test_any_column_of_the_right_side_comes_along(joining):
     grade = pd.Categorical(["low", "high"], ["low", "mid", "high"], ordered=True)
-    right = pd.DataFrame({"t": [1, 3], "grade": grade, "tags": [["x"], []]}, index=[8, 9])
+    right = pd.DataFrame(
+        {"t": [1, 3], "grade": grade, "tags": [["x"], []], "none": None, "long": ["y" * 9000, "z"]}, index=[8, 9]
+    )
     result = joining.join_asof(pd.DataFrame({"t": [3, 0, 2]}, index=list("abc")), right, on="t").to_pandas()
-    assert list(result.columns) == ["t", "grade", "tags"] and list(result.index) == list("abc")
+    assert list(result.columns) == ["t", "grade", "tags", "none", "long"] and list(result.index) == list("abc")
+    assert result["long"].str.len().fillna(0).tolist() == [1, 0, 9000] and result["none"].isna().all()
     assert result["grade"].dtype == grade.dtype and result["grade"].cat.codes.tolist() == [2, -1, 0]
     assert [None if tags is None else list(tags) for tags in result["tags"]] == [[], None, ["x"]]
 
 
-def test_an_empty_side(joining):
+def test_an_empty_side_and_one_that_adds_no_column(joining):
+    assert list(joining.join_asof({"t": [2, 1]}, {"t": [1]}, on="t")) == [{"t": 2}, {"t": 1}]
     rows = pa.table({"t": [1], "v": ["x"]})
     assert list(joining.join_asof(rows, rows[:0], on="t")) == [{"t": 1, "v": "x", "v_right": None}]
     assert joining.join_asof(rows[:0], rows, on="t").to_arrow().shape == (0, 3)

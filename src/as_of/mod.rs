@@ -16,19 +16,18 @@
 //!
 //! The join is a window over a union of both sides. So it runs on the GPU if the left side's session has
 //! [`with_gpu_sort`](crate::GpuSortSessionExt::with_gpu_sort), and it spills as a window does.
+//! For batches in memory, [`Sorter::join_asof`](crate::compute::Sorter::join_asof) is faster, and keeps the left side's order.
 
-mod in_memory;
 mod matching;
 mod plan;
 mod row_order;
 mod sql;
 mod times;
 
-use datafusion::arrow::array::{RecordBatch, UInt64Array};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, plan_err};
 use datafusion::prelude::{DataFrame, Expr};
 
-use self::matching::Matching;
+pub(crate) use self::matching::Matching;
 pub use self::matching::Strategy;
 use self::plan::join;
 use self::row_order::with_order_of_ties;
@@ -100,21 +99,7 @@ impl AsOf {
         Self { suffix: suffix.into(), ..self }
     }
 
-    /// For each left batch, the number of each row's match among all right rows, or null.
-    ///
-    /// It runs on the CPU, in the current `rayon` pool, and is many times as fast there as the plan of [`join_asof`](AsOfJoinExt::join_asof).
-    ///
-    /// # Errors
-    /// As for `join_asof`, or if a side has no batch. Each side's batches must have one schema.
-    pub fn match_rows(&self, left: &[RecordBatch], right: &[RecordBatch]) -> Result<Vec<UInt64Array>> {
-        let (Some(first_left), Some(first_right)) = (left.first(), right.first()) else {
-            return plan_err!("each side of an as-of join needs a batch, which may be empty");
-        };
-        let schemas = [&DFSchema::try_from(first_left.schema())?, &DFSchema::try_from(first_right.schema())?];
-        in_memory::match_rows(&self.matching(schemas)?, schemas, [left, right])
-    }
-
-    fn matching(&self, schemas: [&DFSchema; 2]) -> Result<Matching> {
+    pub(crate) fn matching(&self, schemas: [&DFSchema; 2]) -> Result<Matching> {
         let column =
             |side: usize, name: &str| schemas[side].qualified_field_with_unqualified_name(name).map(Expr::from);
         let pair = |[left, right]: &[String; 2]| Ok([column(0, left)?, column(1, right)?]);
@@ -123,14 +108,19 @@ impl AsOf {
         Ok(Matching { strategy: self.strategy, allows_exact_matches: self.allows_exact_matches, ..matching })
     }
 
-    /// The right side's columns that the result has, with their names there.
-    fn returned(&self, left: &DFSchema, right: &DFSchema) -> Vec<(Column, Column)> {
+    /// The right side's columns that the result has, by their indices, with their names there.
+    pub(crate) fn returned(&self, left: &DFSchema, right: &DFSchema) -> Result<Vec<(usize, Column)>> {
         let is_shared = |name: &String| self.by.iter().chain([&self.on]).any(|pair| pair.iter().all(|it| it == name));
-        let rename = |column: &Column| match left.has_column_with_unqualified_name(&column.name) {
-            true => Column::new_unqualified(format!("{}{}", column.name, self.suffix)),
-            false => column.clone(),
+        let rename = |column: Column| {
+            let renamed = format!("{}{}", column.name, self.suffix);
+            match [left, right].iter().any(|side| side.has_column_with_unqualified_name(&renamed)) {
+                _ if !left.has_column_with_unqualified_name(&column.name) => Ok(column),
+                true => plan_err!("two columns of the result would be named '{renamed}'. Choose another suffix"),
+                false => Ok(Column::new_unqualified(renamed)),
+            }
         };
-        right.columns().iter().filter(|it| !is_shared(&it.name)).map(|it| (it.clone(), rename(it))).collect()
+        let columns = right.columns().into_iter().enumerate().filter(|(_, column)| !is_shared(&column.name));
+        columns.map(|(index, column)| Ok((index, rename(column)?))).collect()
     }
 }
 
@@ -158,7 +148,7 @@ mod sealed {
 impl AsOfJoinExt for DataFrame {
     fn join_asof(self, right: DataFrame, how: &AsOf) -> Result<DataFrame> {
         let matching = how.matching([self.schema(), right.schema()])?;
-        let returned = how.returned(self.schema(), right.schema());
+        let returned = how.returned(self.schema(), right.schema())?;
         let ((session, left), (right, ties)) = (self.into_parts(), with_order_of_ties(right)?);
         Ok(DataFrame::new(session, join(left, right, &matching, &ties, &returned)?))
     }

@@ -23,7 +23,7 @@ pub fn join(
     right: LogicalPlan,
     matching: &Matching,
     ties: &[SortExpr],
-    returned: &[(Column, Column)],
+    returned: &[(usize, Column)],
 ) -> Result<LogicalPlan> {
     let mut union = Union { schemas: [left.schema(), right.schema()], columns: Vec::new() };
     let keys: Vec<_> = matching.keys.iter().map(|key| union.of_both(key.clone())).collect();
@@ -54,7 +54,7 @@ pub fn join(
         outputs.push(union.of_one(LEFT, column.clone().into())?.alias_qualified(column.relation, column.name));
     }
     for (column, name) in returned {
-        let value = Expr::from(column.clone());
+        let value = Expr::from(right.schema().qualified_field(*column));
         // The search passes over a null, so a second one has to say whether the match has a value.
         let has_value = value.nullable(right.schema())?.then(|| union.of_one(RIGHT, value.clone().is_not_null()));
         let (has_value, value) = (has_value.transpose()?, union.of_one(RIGHT, value)?);

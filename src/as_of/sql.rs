@@ -58,7 +58,7 @@ fn plan_join(
 ) -> Result<LogicalPlan> {
     let JoinOperator::AsOf { match_condition, constraint } = operator else { return plan_err!("this is no ASOF JOIN") };
     let schemas = [left.schema().as_ref(), right.schema().as_ref()];
-    let mut returned = schemas[1].columns();
+    let mut returned: Vec<_> = schemas[1].columns().into_iter().enumerate().collect();
     let mut keys = Vec::new();
     match constraint {
         JoinConstraint::On(condition) => {
@@ -79,7 +79,7 @@ fn plan_join(
                 let [left, right] =
                     schemas.map(|it| it.qualified_field_with_unqualified_name(name.table()).map(Column::from));
                 let (left, right) = (left?, right?);
-                returned.retain(|column| *column != right);
+                returned.retain(|(_, column)| *column != right);
                 keys.push([left.into(), right.into()]);
             }
         }
@@ -95,7 +95,6 @@ fn plan_join(
         }
     };
     let matching = Matching { strategy, allows_exact_matches, ..Matching::new(schemas, times, keys, None)? };
-    let returned: Vec<_> = returned.into_iter().map(|column| (column.clone(), column)).collect();
     join(left, right, &matching, &[], &returned)
 }
 

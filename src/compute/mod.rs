@@ -1,7 +1,7 @@
 //! Sorts Arrow arrays and batches without SQL, in functions shaped like those of `arrow::compute`.
 //!
 //! Unlike those, they are stable: rows that tie keep their order, on the GPU and on the CPU alike.
-//! They block, and choose between the GPU and the CPU as SQL does.
+//! They block, and choose between the GPU and the CPU as SQL does. A [`Sorter`] also does [as-of joins](Sorter::join_asof).
 //!
 //! ```
 //! use datafusion::arrow::array::StringArray;
@@ -12,6 +12,7 @@
 //! # Ok::<(), datafusion::arrow::error::ArrowError>(())
 //! ```
 
+mod as_of;
 mod on_cpu;
 
 use std::sync::Arc;
@@ -22,7 +23,7 @@ use datafusion::arrow::error::ArrowError;
 use parking_lot::Mutex;
 
 use crate::device::{GpuClient, Workspace};
-use crate::exec::{CostModel, CpuReason, ExecError, SortWorkload};
+use crate::exec::{CostModel, CpuReason, ExecError, SortWorkload, Workload};
 use crate::options::GpuSortOptions;
 use crate::table::{
     Columns, InputSize, OutputOptions, Part, RoundTrip, SizeEstimator, SortKey, TableError, TableResult, is_sortable,
@@ -118,7 +119,7 @@ impl Sorter {
         Ok(self.unless_left_to_cpu(client)?.is_some())
     }
 
-    fn choose(&self, workload: &SortWorkload, keys: &[SortKey], size: InputSize) -> Result<Arc<GpuClient>, ExecError> {
+    fn choose(&self, workload: &dyn Workload, keys: &[SortKey], size: InputSize) -> Result<Arc<GpuClient>, ExecError> {
         if !self.options.enabled {
             return Err(ExecError::Declined("gpu_sort.enabled is false".into()));
         }

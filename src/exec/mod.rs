@@ -23,8 +23,8 @@ mod stock;
 mod stock_sink;
 mod window;
 
-pub use self::aggregate::{AggregatePlan, GpuAggregateExec, KeptAggregateExec};
-pub use self::cost::{CostModel, CpuReason};
+pub use self::aggregate::{AggregatePlan, GpuAggregateExec, KeptAggregateExec, too_few_rows};
+pub use self::cost::{CostModel, CpuReason, Workload, busy_threads};
 pub use self::execution::ExecError;
 #[cfg(feature = "ballista")]
 pub use self::parquet::Rows;

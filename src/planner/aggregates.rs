@@ -17,7 +17,7 @@ use super::translate::Stages;
 use crate::corrections::rebuilt;
 use crate::exec::{
     AggregatePlan, GpuAggregateExec, GpuSortExec, KeptAggregateExec, Refusal, StockNodes, StockSort, Translated, View,
-    is_tiny,
+    too_few_rows,
 };
 use crate::options::GpuSortOptions;
 
@@ -45,7 +45,15 @@ impl AggregatePlanner<'_> {
         let input = self.rewrite(demands.below(&nodes), Arc::clone(nodes.input()))?;
         let stages = Stages { nodes: nodes.over(input)? };
         let top = stages.nodes.top();
-        let ours = match node_for(&stages, demands.order, self.options) {
+        let translated = stages.translate(demands.order);
+        // For so few rows, even handing them back to the stock nodes would show in the query's time.
+        if let Ok(plan) = &translated
+            && let Some(rows) = too_few_rows(plan, self.options)
+        {
+            let reason = format!("the CPU is faster for up to {rows} rows");
+            return Ok(Arc::new(KeptAggregateExec { stock: Arc::clone(plan.stock.top()), reason }));
+        }
+        let ours = match translated.and_then(|plan| node_for(&stages, plan)) {
             Ok(ours) => ours,
             Err(Refusal(reason)) => {
                 log::debug!("an aggregate stays on the CPU: {reason}");
@@ -63,12 +71,11 @@ impl AggregatePlanner<'_> {
     }
 }
 
-/// Unless the node `keeps_order`, its groups come in any order.
-pub fn node_for(stages: &Stages, keeps_order: bool, options: &GpuSortOptions) -> Translated<Plan> {
-    let mut plan = stages.translate(keeps_order)?;
+/// `plan` is the translation of the `stages`.
+pub fn node_for(stages: &Stages, mut plan: AggregatePlan) -> Translated<Plan> {
     // A hash aggregate that holds only its groups can spill them itself.
     let may_grow = plan.program.calls().any(|call| call.function.keeps_all_values() || call.is_distinct);
-    if may_grow && stages.reading_rows().len() == 1 && !is_tiny(plan.stock.input(), options) {
+    if may_grow && stages.reading_rows().len() == 1 {
         plan.in_parts = nodes_in_parts(&plan)?;
     }
     Ok(Arc::new(GpuAggregateExec::new(plan)))

@@ -10,6 +10,7 @@
 //! Each step blocks. [`Upload`] and [`Download`] spread the first and the last over the caller's threads.
 
 pub mod aggregate;
+mod as_of;
 mod build;
 mod column;
 mod compose;
@@ -33,6 +34,7 @@ mod transfer;
 mod widen;
 pub mod window;
 
+pub use self::as_of::AsOfSearch;
 pub use self::build::{Position, TableBuilder};
 pub use self::column::{is_flat_or_dictionary, is_scalar, is_string};
 pub use self::compose::Borrowed;

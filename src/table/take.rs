@@ -123,7 +123,7 @@ enum Filler {
     NullOverZeros,
 }
 
-fn bytes_of(scalar: &ArrayRef) -> Vec<u8> {
+pub(super) fn bytes_of(scalar: &ArrayRef) -> Vec<u8> {
     let data = scalar.to_data();
     match scalar.data_type().primitive_width() {
         Some(width) => data.buffers()[0][data.offset() * width..][..width].to_vec(),

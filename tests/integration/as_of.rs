@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, Float64Array, Int64Array, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array, RecordBatch};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext, col};
+use datafusion_gpu_sort::GpuSortOptions;
 use datafusion_gpu_sort::as_of::{AsOf, AsOfJoinExt, Strategy};
+use datafusion_gpu_sort::compute::Sorter;
 use rand::prelude::*;
 
 use crate::harness::*;
@@ -24,6 +26,18 @@ fn assert_placed_as(outcome: &Outcome, config: &SessionConfig) {
         is_forced(config),
         "{plan}"
     );
+}
+
+fn joined_in_memory(
+    config: &SessionConfig,
+    left: &[RecordBatch],
+    right: &[RecordBatch],
+    how: &AsOf,
+) -> Vec<RecordBatch> {
+    let sorter = Sorter::new(config.options().extensions.get::<GpuSortOptions>().unwrap().clone());
+    let joined = sorter.join_asof(left, right, how).unwrap();
+    assert_eq!(sorter.cpu_reason().is_none(), is_forced(config));
+    joined
 }
 
 /// A key and a time for each row.
@@ -81,10 +95,15 @@ async fn random_joins_equal_their_definition() {
         let expected = [matches, values].map(|column| Arc::new(column) as ArrayRef);
         let [left, right] = [left, right].map(|rows| batches_of(&rows, time_type));
 
-        let in_memory = how.match_rows(&left, &right).unwrap();
-        let in_memory: Int64Array = in_memory.iter().flatten().map(|row| Some(row? as i64)).collect();
-        assert_eq!(in_memory.to_data(), expected[0].to_data(), "seed {seed}: {how:?}");
         for config in [forced_config(), cpu_config()] {
+            let joined = joined_in_memory(&config, &left, &right, &how);
+            let names = ["c0_right", "c3_right"].map(|name| joined[0].schema().index_of(name).unwrap());
+            assert_same_columns(
+                &names.map(|column| whole_column(&joined, column)),
+                &expected,
+                &format!("seed {seed}: {how:?}"),
+            );
+
             let session = session(config.clone().with_target_partitions(1 + seed as usize % 3));
             let [left, right] = [&left, &right].map(|batches| session.read_batches(batches.clone()).unwrap());
             let joined = left.join_asof(right, &how).unwrap().sort_by(vec![col("c0")]).unwrap();
@@ -97,6 +116,24 @@ async fn random_joins_equal_their_definition() {
             assert_placed_as(&outcome, &config);
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plan_that_does_not_fit_the_device_goes_in_parts() {
+    let rows: Rows = (0..20_000).map(|row| (Some(row % 41), Some(row * 7919 % 3001))).collect();
+    let rows = [batch((0..4).map(|column| whole_column(&batches_of(&rows, &DataType::Int64), column)).collect())];
+    let how = AsOf::on("c2").by("c1").strategy(Strategy::Nearest).allow_exact_matches(false).tolerance(40);
+    let session = session(forced_config().set_str("gpu_sort.device_memory_limit", "1M"));
+    let frame = session.read_batches(rows.clone()).unwrap();
+    let outcome = outcome_of(&session, frame.clone().join_asof(frame, &how).unwrap()).await;
+    assert!(
+        outcome.metric("downloaded_bytes") > 40_000 * 80 && outcome.metric("cpu_rows") == 0,
+        "{}",
+        outcome.plan_text()
+    );
+    let expected = joined_in_memory(&cpu_config(), &rows, &rows, &how);
+    let expected: Vec<_> = (0..expected[0].num_columns()).map(|column| whole_column(&expected, column)).collect();
+    assert_same_columns(&in_order(&outcome.columns()), &expected, "in parts");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -122,11 +159,15 @@ async fn a_nan_matches_nothing_and_the_zeros_are_equal() {
     let left = times(vec![f64::NAN, -0.0, f64::INFINITY, -f64::NAN]);
     let right = times(vec![-f64::NAN, 0.0, f64::INFINITY, f64::NAN]);
     let how = AsOf::on("c0").tolerance(1.0);
-    let matches = how.match_rows(std::slice::from_ref(&left), std::slice::from_ref(&right)).unwrap();
-    assert_eq!(matches[0].iter().collect::<Vec<_>>(), [None, Some(1), Some(2), None]);
+    let right = batch(vec![right.column(0).clone(); 2]);
+    for config in [forced_config(), cpu_config()] {
+        let joined = joined_in_memory(&config, std::slice::from_ref(&left), std::slice::from_ref(&right), &how);
+        let expected = Arc::new(Float64Array::from(vec![None, Some(0.0), Some(f64::INFINITY), None]));
+        assert_same_columns(&[whole_column(&joined, 1)], &[expected], "in memory");
+    }
 
     let session = session(forced_config());
-    let right = session.read_batch(right).unwrap().with_column("found", col("c0")).unwrap();
+    let right = session.read_batch(right).unwrap();
     let joined = session.read_batch(left).unwrap().join_asof(right, &how).unwrap().sort_by(vec![col("c0")]).unwrap();
     assert_eq!(outcome_of(&session, joined).await.last_column(), ["NULL", "0.0", "inf", "NULL"]);
 }

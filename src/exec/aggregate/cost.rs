@@ -3,19 +3,23 @@
 use std::collections::HashSet;
 
 use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::stats::Precision;
 use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 
 use super::plan::AggregatePlan;
-use crate::exec::cost::{Workload, busy_threads};
+use crate::exec::cost::{CostModel, Workload, busy_threads};
 use crate::exec::execution::ExecResult;
 use crate::exec::source::{Group, TableRequest};
+use crate::options::GpuSortOptions;
 use crate::table::aggregate::{Call, Function};
 use crate::table::{InputSize, SortKey};
 
-/// These are for a row and a function. Each quantile collects its own copy of the values, twice.
-const CPU_PER_QUANTILE: f64 = 50.0;
+/// These are for a row and a function. Each quantile collects its own copy of the values, twice. Many groups take four times as long.
+const CPU_PER_QUANTILE: f64 = 120.0;
 /// Without groups, one thread selects among all values.
-const CPU_PER_SELECTED_VALUE: f64 = 8.0;
+const CPU_PER_SELECTED_VALUE: f64 = 15.0;
 /// An ordered list makes a scalar value of each item and each key.
 const CPU_PER_LIST_ITEM: f64 = 1000.0;
 /// These two hold for many groups or values. For few, the node [declines](has_few_entries).
@@ -44,7 +48,7 @@ impl AggregateWorkload {
             _ if call.is_distinct => CPU_PER_DISTINCT,
             Function::List(_) | Function::Text(..) if is_ordered => CPU_PER_LIST_ITEM,
             Function::Nth(..) if is_ordered => CPU_PER_ORDERED_PICK,
-            _ if call.function.keeps_all_values() => CPU_PER_QUANTILE,
+            _ if call.function.keeps_all_values() && !program.groups.is_empty() => CPU_PER_QUANTILE,
             _ => CPU_PER_PLAIN,
         };
         let times =
@@ -69,6 +73,22 @@ impl Workload for AggregateWorkload {
     fn columns(&self) -> usize {
         self.columns
     }
+}
+
+/// The most rows that the input can have, if the statistics know that, and not even rows on the device would pay.
+pub fn too_few_rows(plan: &AggregatePlan, options: &GpuSortOptions) -> Option<usize> {
+    let mut source = plan.stock.input();
+    while let [child] = source.children()[..]
+        && matches!(source.cardinality_effect(), CardinalityEffect::Equal | CardinalityEffect::LowerEqual)
+    {
+        source = child;
+    }
+    let is_leaf = source.children().is_empty();
+    let statistics =
+        is_leaf.then(|| StatisticsContext::new().compute(source.as_ref(), &StatisticsArgs::new()))?.ok()?;
+    let Precision::Exact(rows) = statistics.num_rows else { return None };
+    let cost = CostModel { options, workload: &AggregateWorkload::of(plan), concurrent_partitions: 1 };
+    (!cost.pays_if_on_device(rows, InputSize { rows, ..InputSize::default() }, None)).then_some(rows)
 }
 
 /// Whether a sample of the rows so far shows so few groups, and distinct values within them, that a hash aggregate keeps them all in its cache.

@@ -11,6 +11,7 @@ mod operator;
 mod plan;
 mod streamed;
 
+pub use self::cost::too_few_rows;
 pub use self::kept::KeptAggregateExec;
 pub use self::node::GpuAggregateExec;
 pub use self::plan::AggregatePlan;

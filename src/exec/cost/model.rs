@@ -19,9 +19,9 @@ const GPU_PER_RESIDENT_ROW: f64 = 0.05;
 /// What all cores take to look at a row and drop it, as TopK does with most.
 const CPU_PER_SCANNED_ROW: f64 = 0.5;
 
-/// On one thread of DataFusion's Parquet reader. Strings take longer.
+/// On one thread of DataFusion's Parquet reader, which takes 10 to 20. The lower figure leaves it the doubtful files, such as those of a few huge pages.
 const CPU_PER_DECODED_VALUE: f64 = 8.0;
-/// These two are estimates: a few waits for the slowest page of a wave, and half the rate of the link.
+/// A few waits for the slowest page of a wave, and half the rate of the link.
 const GPU_PER_SCAN: f64 = 5e6;
 const GPU_PER_STORED_BYTE: f64 = 0.04;
 

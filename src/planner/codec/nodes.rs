@@ -79,7 +79,8 @@ impl SentNode {
             Kind::Aggregate => {
                 let stages = Stages::ending_in(top, self.stock_nodes == 1);
                 let stages = stages.filter(|stages| stages.nodes.as_slice().len() as u64 == self.stock_nodes);
-                let node = stages.and_then(|stages| aggregates::node_for(&stages, self.keeps_order, options).ok());
+                let node = stages
+                    .and_then(|stages| aggregates::node_for(&stages, stages.translate(self.keeps_order).ok()?).ok());
                 node.ok_or_else(|| {
                     internal_datafusion_err!("a GpuAggregateExec cannot be rebuilt from {}", top.name())
                 })?

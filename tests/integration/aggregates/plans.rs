@@ -51,6 +51,8 @@ async fn other_aggregates_stay_stock_and_say_why() {
         assert_eq!(plan.contains("aggregate_on_cpu"), reason.is_some(), "{plan}");
         assert!(plan.contains(reason.unwrap_or_default()), "{plan}");
     }
+    let few = run_unordered(&session(warm_config()), ROWS, "SELECT median(id) FROM t WHERE k > 3").await.plan_text();
+    assert!(few.contains("aggregate_on_cpu=[the CPU is faster for up to 3000 rows]"), "{few}");
     let switched_off = session(forced_config().set_bool("gpu_sort.aggregates", false));
     assert!(run_unordered(&switched_off, ROWS, "SELECT median(id) FROM t").await.aggregates().is_empty());
 }
