@@ -44,6 +44,8 @@ class Job:
 
     def __init__(self, row: dict[str, str], folder: Path) -> None:
         self.name, self.query, self.codec = row["name"], row["sql"], CODECS.get(row.get("result", ""))
+        # DuckDB has these two names only for windows.
+        self.duckdb_query = self.query if " OVER " in self.query else re.sub(r"(first|last)_value", r"\1", self.query)
         self.ours_file, self.peer_file = folder / "ours.parquet", folder / "peer.parquet"
 
     def our_statement(self) -> str:
@@ -52,13 +54,13 @@ class Job:
         return copy if self.codec else self.query
 
     def duckdb_copy(self) -> str:
-        return f"COPY ({self.query}) TO {sql_string(self.peer_file)} (COMPRESSION {self.codec})"
+        return f"COPY ({self.duckdb_query}) TO {sql_string(self.peer_file)} (COMPRESSION {self.codec})"
 
     def ours(self, session: gpu.Session) -> Any:
         return session.sql(self.our_statement()).to_arrow()
 
     def in_duckdb(self, database: duckdb.DuckDBPyConnection) -> Any:
-        return database.execute(self.duckdb_copy()) if self.codec else database.sql(self.query).to_arrow_table()
+        return database.execute(self.duckdb_copy()) if self.codec else database.sql(self.duckdb_query).to_arrow_table()
 
     def in_polars(self, lineitem: Path) -> Any:
         rows = (file_jobs_in_polars.QUERIES | windows.in_polars.QUERIES)[self.name](polars.scan_parquet(lineitem))
@@ -68,7 +70,7 @@ class Job:
         """Compares the number of rows, a sum of the hashes of whole rows, and the sum of each float column."""
         result = self.ours(session)
         ours = database.read_parquet(str(self.ours_file)) if self.codec else database.from_arrow(result)
-        theirs = database.sql(self.query)
+        theirs = database.sql(self.duckdb_query)
         columns = {f'CAST("{name}" AS {kind})': kind == "DOUBLE" for name, kind in zip(theirs.columns, theirs.types)}
         exact = ", ".join(column for column, is_float in columns.items() if not is_float)
         sums = "".join(f", fsum({column})" for column, is_float in columns.items() if is_float)
