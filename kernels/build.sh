@@ -20,7 +20,7 @@ fi
 
 nvcc=${NVCC:-nvcc}
 if [[ "$("$nvcc" --version)" != *"release $NVCC_RELEASE,"* ]]; then
-  echo "The image is built with nvcc $NVCC_RELEASE: set NVCC to it (see docs/kernels.md)" >&2
+  echo "The image is built with nvcc $NVCC_RELEASE: set NVCC to it (see CONTRIBUTING.md)" >&2
   exit 1
 fi
 

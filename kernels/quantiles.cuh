@@ -96,7 +96,7 @@ DEVICE void write_floats(const QuantileArgs& args, u32 target, u32 near_row, u32
     static_cast<Bits*>(args.out)[target] = static_cast<const Bits*>(args.values)[far != far ? far_row : near_row];
     return;
   }
-  const double between = near_row == far_row ? near : interpolate(near, far, weight, args.is_median);
+  const double between = weight > 0 ? interpolate(near, far, weight, args.is_median) : near;
   if (between != between) static_cast<Bits*>(args.out)[target] = nan;
   else static_cast<Float*>(args.out)[target] = Float(between);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType::{self, *};
 use datafusion::arrow::datatypes::Float64Type;
@@ -24,9 +24,13 @@ async fn both_paths_give_a_quantile_the_same_bits() {
     let windows =
         functions.map(|function| format!("{function} OVER (ORDER BY c0 ROWS BETWEEN 5 PRECEDING AND 2 FOLLOWING)"));
     let descending = "percentile_cont(0.3) WITHIN GROUP (ORDER BY c1 DESC)";
-    for seed in seeds(40) {
+    let drawn = seeds(40).map(|seed| {
         let random = &mut StdRng::seed_from_u64(seed);
-        let values = Generator::new(random).array([Float32, Float64].choose(random).unwrap(), 200);
+        Generator::new(random).array([Float32, Float64].choose(random).unwrap(), 200)
+    });
+    // Between two equal values, the arithmetic may still change the bits.
+    let equal = [-0.0, f64::INFINITY, f64::MAX].map(|value| Arc::new(Float64Array::from_value(value, 200)) as ArrayRef);
+    for values in drawn.chain(equal) {
         let sessions = [forced_config(), cpu_config()].map(session);
         sessions.iter().for_each(|session| register(session, "t", vec![vec![batch(vec![ids(200), values.clone()])]]));
         for sql in [
