@@ -2,6 +2,9 @@
 
 use std::collections::HashSet;
 
+use datafusion::arrow::array::UInt64Array;
+use datafusion::arrow::compute::take_record_batch;
+use datafusion::common::DataFusionError;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::stats::Precision;
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -110,13 +113,14 @@ fn has_few_values(request: &TableRequest, keys: &[SortKey], read: &[Group]) -> E
     let mut sampled = 0;
     let mut distinct = HashSet::new();
     for batch in &batches {
-        let columns = request.evaluate(batch)?;
-        let mut hashes = vec![0; batch.num_rows()];
-        create_hashes(keys.iter().map(|key| &columns[key.column]), &seed, &mut hashes)?;
         // Rows of one group often stand together, so the sample takes rows that are far apart.
-        let sample = hashes.iter().step_by((hashes.len() * batches.len()).div_ceil(SAMPLED_ROWS).max(1));
-        sampled += sample.len();
-        distinct.extend(sample.copied());
+        let step = (batch.num_rows() * batches.len()).div_ceil(SAMPLED_ROWS).max(1);
+        let rows = UInt64Array::from_iter_values((0..batch.num_rows() as u64).step_by(step));
+        let columns = request.evaluate(&take_record_batch(batch, &rows).map_err(DataFusionError::from)?)?;
+        let mut hashes = vec![0; rows.len()];
+        create_hashes(keys.iter().map(|key| &columns[key.column]), &seed, &mut hashes)?;
+        sampled += hashes.len();
+        distinct.extend(hashes);
     }
     Ok(distinct.len() < sampled - sampled / 10)
 }
