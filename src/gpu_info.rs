@@ -15,6 +15,14 @@ const COPY_BYTES: usize = 256 << 20;
 ///
 /// It blocks for some tenths of a second the first time, and returns at once after that.
 ///
+/// ```
+/// use datafusion_gpu_sort::{DeviceChoice, warm_up};
+///
+/// if let Err(reason) = warm_up(DeviceChoice::Auto) {
+///     eprintln!("sorts run on the CPU: {reason}");
+/// }
+/// ```
+///
 /// # Errors
 /// Says why there is no usable GPU. Queries still run, on the CPU.
 pub fn warm_up(device: DeviceChoice) -> Result<()> {
@@ -40,6 +48,14 @@ impl GpuInfo {
     }
 
     /// Times copies between pinned memory and the device. Returns the bytes a second on the way up, and on the way down.
+    ///
+    /// ```no_run
+    /// use datafusion_gpu_sort::{DeviceChoice, GpuInfo};
+    ///
+    /// let (up, down) = GpuInfo::measure_link(DeviceChoice::Auto)?;
+    /// println!("{:.1} GB/s up, {:.1} GB/s down", up / 1e9, down / 1e9);
+    /// # Ok::<(), datafusion::error::DataFusionError>(())
+    /// ```
     ///
     /// # Errors
     /// If there is no usable GPU, or it has no room for 256 MiB.

@@ -21,7 +21,7 @@ use crate::device::{DeviceChoice, DeviceResult, GpuClient, MemoryLimits, fleet};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GpuSortOptions {
-    /// Whether new plans get a [`GpuSortExec`](crate::GpuSortExec). Default: true.
+    /// Whether new plans get any of this crate's nodes and corrections. Default: true.
     pub enabled: bool,
     /// Whether windows get a [`GpuWindowExec`](crate::GpuWindowExec). If not, DataFusion
     /// computes them above a GPU sort. Default: true.

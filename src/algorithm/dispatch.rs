@@ -1,4 +1,6 @@
 //! Picks a sort from the number of keys, their width and their distribution.
+//!
+//! Split and concurrent selection and the sample sort are slower on input that fits the device, so they run only when named.
 
 use super::bitonic::SizeClass;
 use super::hybrid::{fewest_top_digits, hybrid_sort, sampled_top_digits};
@@ -10,6 +12,8 @@ use super::{BITONIC_MAX_KEYS, Pairs};
 use crate::device::{DeviceResult, Stream};
 
 /// A way to sort pairs on the device. All are stable, and all give the same result.
+///
+/// [`sort_pairs`](crate::on_device::sort_pairs) has an example.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Algorithm {

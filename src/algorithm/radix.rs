@@ -1,4 +1,7 @@
 //! The launch plans of `kernels/radix_sort.cuh`.
+//!
+//! A pass over 32-bit keys moves no more DRAM bytes than it must. The L2 cache limits it, because each tile's run in
+//! each bin starts and ends in a partial sector.
 
 use std::ops::Range;
 

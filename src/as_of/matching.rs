@@ -8,6 +8,12 @@ use datafusion::logical_expr::{Expr, ExprSchemable, lit};
 use super::times::TimeType;
 
 /// Where a left row looks for its match.
+///
+/// ```
+/// use datafusion_gpu_sort::as_of::{AsOf, Strategy};
+///
+/// let how = AsOf::on("time").strategy(Strategy::Nearest);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Strategy {
     /// The latest right row that is not after it.

@@ -34,6 +34,14 @@ use self::row_order::with_order_of_ties;
 pub(crate) use self::sql::register_planner;
 
 /// How the rows of a join match. Names are those of columns, as they are: they are neither parsed nor folded.
+///
+/// ```
+/// use datafusion::common::ScalarValue;
+/// use datafusion_gpu_sort::as_of::AsOf;
+///
+/// let minute = ScalarValue::DurationSecond(Some(60));
+/// let how = AsOf::on_columns("traded", "quoted").by("symbol").tolerance(minute).allow_exact_matches(false);
+/// ```
 #[derive(Clone, Debug)]
 pub struct AsOf {
     on: [String; 2],
@@ -125,6 +133,15 @@ impl AsOf {
 }
 
 /// The as-of join of two data frames.
+///
+/// ```
+/// use datafusion::{error::Result, prelude::DataFrame};
+/// use datafusion_gpu_sort::as_of::{AsOf, AsOfJoinExt};
+///
+/// fn priced(trades: DataFrame, quotes: DataFrame) -> Result<DataFrame> {
+///     trades.join_asof(quotes, &AsOf::on("time").by("symbol"))
+/// }
+/// ```
 pub trait AsOfJoinExt: sealed::Sealed {
     /// Each row of `self` once, in any order, with the columns of its match in `right`, or with nulls. Neither side needs to be sorted.
     ///

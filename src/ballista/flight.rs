@@ -2,6 +2,8 @@
 //!
 //! Ballista's own service decompresses each batch and compresses it again, on one thread. After a sort by ranges that
 //! would be the query's longest step. This one speaks the same protocol, and hands every other request to Ballista's.
+//!
+//! Results with dictionaries, or with a batch of over 2 MiB when compressed, go Ballista's way too.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;

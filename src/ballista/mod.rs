@@ -56,6 +56,13 @@ use crate::options::GpuSortOptions;
 /// Its `SET gpu_sort.*` reaches the executors. To get that in a session of your own making, add
 /// [`GpuSortOptions`] to its configuration as an option extension. The `OPTIONS` of its `COPY` arrive too, or are refused.
 ///
+/// ```no_run
+/// # async fn client() -> datafusion::error::Result<()> {
+/// let session = datafusion_gpu_sort::ballista::connect("df://localhost:50050").await?;
+/// session.sql("COPY (SELECT * FROM events ORDER BY time) TO '/shared/by_time/' STORED AS PARQUET").await?.show().await
+/// # }
+/// ```
+///
 /// # Errors
 /// If `url` is not one. The scheduler is first contacted by a query.
 pub async fn connect(url: &str) -> Result<SessionContext> {
@@ -78,6 +85,13 @@ fn rebuild(state: SessionState) -> SessionStateBuilder {
 
 /// Makes a scheduler plan a large `ORDER BY` by ranges, and pass `gpu_sort.*` on to the executors. A stock one drops
 /// options that it does not know. A session builder and a codec that `config` has stay in use.
+///
+/// ```
+/// use datafusion_gpu_sort::ballista::{SchedulerConfig, configure_scheduler};
+///
+/// let mut config = SchedulerConfig::default();
+/// configure_scheduler(&mut config);
+/// ```
 pub fn configure_scheduler(config: &mut SchedulerConfig) {
     add_options(&mut config.override_config_producer);
     add_codec(&mut config.override_physical_codec);
@@ -104,6 +118,13 @@ pub fn configure_scheduler(config: &mut SchedulerConfig) {
 /// stay in use.
 ///
 /// From then on [`DeviceChoice::Auto`] means, in this process, the visible GPU that has the most memory free.
+///
+/// ```
+/// use datafusion_gpu_sort::ballista::{ExecutorProcessConfig, configure_executor};
+///
+/// let mut config = ExecutorProcessConfig::default();
+/// configure_executor(&mut config);
+/// ```
 pub fn configure_executor(config: &mut ExecutorProcessConfig) {
     add_options(&mut config.override_config_producer);
     add_codec(&mut config.override_physical_codec);

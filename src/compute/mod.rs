@@ -30,6 +30,19 @@ use crate::table::{
 };
 
 /// The indices that put `array` in order, or the first `limit` of them.
+///
+/// ```
+/// use datafusion::arrow::array::Int32Array;
+/// use datafusion::arrow::compute::SortOptions;
+/// use datafusion_gpu_sort::compute::sort_to_indices;
+///
+/// let top_two = sort_to_indices(&Int32Array::from(vec![5, 9, 1, 9]), Some(SortOptions::default().desc()), Some(2))?;
+/// assert_eq!(top_two.values(), &[1, 3]);
+/// # Ok::<(), datafusion::arrow::error::ArrowError>(())
+/// ```
+///
+/// # Errors
+/// If the array has more rows than 32 bits can number, or Arrow cannot compare its values.
 pub fn sort_to_indices(
     array: &dyn Array,
     options: Option<SortOptions>,
@@ -40,11 +53,38 @@ pub fn sort_to_indices(
 
 /// The rows of `batch` in the order of `keys`, or the first `limit` of them. A key may be a column
 /// of the batch, or any array of its length.
+///
+/// ```
+/// use datafusion::arrow::compute::SortColumn;
+/// use datafusion::common::record_batch;
+/// use datafusion_gpu_sort::compute::sort_batch;
+///
+/// let batch = record_batch!(("day", Int32, [2, 1]), ("fruit", Utf8, ["fig", "pear"]))?;
+/// let sorted = sort_batch(&batch, &[SortColumn { values: batch["day"].clone(), options: None }], None)?;
+/// assert_eq!(sorted, record_batch!(("day", Int32, [1, 2]), ("fruit", Utf8, ["pear", "fig"]))?);
+/// # Ok::<(), datafusion::arrow::error::ArrowError>(())
+/// ```
+///
+/// # Errors
+/// If there is no key, if a key's length is not the batch's, or as [`sort_to_indices`].
 pub fn sort_batch(batch: &RecordBatch, keys: &[SortColumn], limit: Option<usize>) -> Result<RecordBatch, ArrowError> {
     Sorter::default().sort_batch(batch, keys, limit)
 }
 
 /// This module's functions, with other options than the defaults.
+///
+/// ```
+/// use datafusion::arrow::array::Int32Array;
+/// use datafusion_gpu_sort::GpuSortOptions;
+/// use datafusion_gpu_sort::compute::Sorter;
+///
+/// let mut options = GpuSortOptions::default();
+/// options.min_rows = Some(1_000_000);
+/// let sorter = Sorter::new(options);
+/// sorter.sort_to_indices(&Int32Array::from(vec![2, 1]), None, None)?;
+/// assert!(sorter.cpu_reason().is_some());
+/// # Ok::<(), datafusion::arrow::error::ArrowError>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Sorter {
     options: GpuSortOptions,
@@ -63,6 +103,9 @@ impl Sorter {
     }
 
     /// As [`sort_to_indices`].
+    ///
+    /// # Errors
+    /// As there, or if the GPU is chosen and fails, and the options allow no fallback.
     pub fn sort_to_indices(
         &self,
         array: &dyn Array,
@@ -76,6 +119,9 @@ impl Sorter {
     }
 
     /// As [`sort_batch`].
+    ///
+    /// # Errors
+    /// As there, or if the GPU is chosen and fails, and the options allow no fallback.
     pub fn sort_batch(
         &self,
         batch: &RecordBatch,
@@ -103,14 +149,13 @@ impl Sorter {
     /// If so, the GPU is started. If not, [`Self::cpu_reason`] says why.
     ///
     /// # Errors
-    /// If the GPU is chosen and cannot be used, and the options allow no fallback.
-    ///
-    /// # Panics
-    /// If a key is not a column of the batches.
+    /// If the GPU is chosen and cannot be used, and the options allow no fallback, or if a key is not a column of the batches.
     pub fn chooses_gpu(&self, batches: &[RecordBatch], keys: &[usize], partitions: usize) -> Result<bool, ArrowError> {
         let Some(schema) = batches.first().map(RecordBatch::schema) else { return Ok(false) };
-        let key = |&column: &usize| SortKey::new(column, schema.field(column).data_type().clone(), Default::default());
-        let keys: Vec<_> = keys.iter().map(key).collect();
+        let fields = schema.project(keys)?.fields;
+        let keys = keys.iter().zip(&fields);
+        let keys = keys.map(|(&column, field)| SortKey::new(column, field.data_type().clone(), Default::default()));
+        let keys: Vec<_> = keys.collect();
         let mut estimator = SizeEstimator::new(&schema, &keys);
         let mut size = InputSize::default();
         batches.iter().for_each(|batch| size += estimator.measure(batch.columns(), batch.num_rows()));

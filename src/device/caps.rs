@@ -19,6 +19,10 @@ static PINNED: LazyLock<Cap> = LazyLock::new(|| {
 /// The default is, for each GPU, 80% of what is free when the first sort opens it. Memory that is in
 /// use stays so; the cap applies to later allocations. Larger input is sorted in parts.
 /// `gpu_sort.device_memory_limit` can lower one sort's share, but not raise it above this cap.
+///
+/// ```
+/// datafusion_gpu_sort::set_device_memory_cap(16 << 30);
+/// ```
 pub fn set_device_memory_cap(bytes: usize) {
     DEVICE_BYTES.store(bytes.min(UNSET - 1), Relaxed);
 }
@@ -27,6 +31,10 @@ pub fn set_device_memory_cap(bytes: usize) {
 ///
 /// Past the cap, transfers and results use ordinary memory, which is slower but never fails a
 /// query. `gpu_sort.pinned_memory_limit` can lower one sort's share, but not raise it above this cap.
+///
+/// ```
+/// datafusion_gpu_sort::set_pinned_memory_cap(4 << 30);
+/// ```
 pub fn set_pinned_memory_cap(bytes: usize) {
     PINNED_BYTES.store(bytes, Relaxed);
 }

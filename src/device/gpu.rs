@@ -30,6 +30,13 @@ const SWEEP_PERIOD: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_BUSY: Duration = Duration::from_secs(5);
 
 /// The value of the option `gpu_sort.device`.
+///
+/// ```
+/// use datafusion_gpu_sort::{DeviceChoice, GpuSortOptions};
+///
+/// let mut options = GpuSortOptions::default();
+/// options.device = DeviceChoice::Ordinal(1);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeviceChoice {

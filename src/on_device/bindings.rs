@@ -5,16 +5,36 @@ use crate::algorithm::{KeyEncoding, Records};
 use crate::device::DevicePtr;
 
 /// A type of key: `u32`, `i32`, `f32`, `u64`, `i64` or `f64`. Floats sort in IEEE total order.
+///
+/// [`DeviceStream`] has an example.
 pub trait SortKey: sealed::Key {}
 
 /// cudarc's `CudaStream`, or cust's `Stream`.
+///
+/// These four traits let one function serve both crates, and every type of key:
+///
+/// ```
+/// use datafusion_gpu_sort::on_device::{Algorithm, DeviceSliceMut, DeviceStream, Error, SortKey, sort_pairs};
+///
+/// fn sort<K: SortKey, S: DeviceStream>(
+///     stream: &S,
+///     keys: &mut impl DeviceSliceMut<K, S>,
+///     values: &mut impl DeviceSliceMut<u32, S>,
+/// ) -> Result<(), Error> {
+///     sort_pairs(stream, keys, values, Algorithm::Auto)
+/// }
+/// ```
 pub trait DeviceStream: sealed::Stream {}
 
 /// Values of `T` on the device, of the same crate as the stream `S`: cudarc's slices and views, or
 /// cust's `DeviceBuffer` and `DeviceSlice`.
+///
+/// [`DeviceStream`] has an example.
 pub trait DeviceSlice<T, S>: sealed::Slice<T, S> {}
 
 /// A [`DeviceSlice`] that can be written.
+///
+/// [`DeviceStream`] has an example.
 pub trait DeviceSliceMut<T, S>: sealed::SliceMut<T, S> {}
 
 impl<K: sealed::Key> SortKey for K {}

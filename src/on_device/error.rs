@@ -5,6 +5,14 @@ use std::fmt;
 use crate::device::DeviceError;
 
 /// Why a call failed.
+///
+/// ```
+/// use datafusion_gpu_sort::on_device::Error;
+///
+/// fn is_worth_retrying(error: &Error) -> bool {
+///     matches!(error, Error::Device(_))
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {

@@ -31,6 +31,18 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// below them. The rule must run after DataFusion's own, which find sorts by their type;
 /// [`with_gpu_sort`](crate::GpuSortSessionExt::with_gpu_sort) registers it there. Why a sort or a window was
 /// left alone is logged at the debug level.
+///
+/// By itself it brings no logical corrections, functions or options, so prefer `with_gpu_sort`.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use datafusion::execution::SessionStateBuilder;
+/// use datafusion_gpu_sort::GpuSortRule;
+///
+/// let builder = SessionStateBuilder::new().with_default_features();
+/// let state = builder.with_physical_optimizer_rule(Arc::new(GpuSortRule::new())).build();
+/// ```
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct GpuSortRule;

@@ -19,6 +19,15 @@ use crate::functions::register_functions;
 use crate::options::GpuSortOptions;
 
 /// Switches the GPU sort on for a session.
+///
+/// ```
+/// use datafusion::execution::SessionStateBuilder;
+/// use datafusion::prelude::{SessionConfig, SessionContext};
+/// use datafusion_gpu_sort::GpuSortSessionExt;
+///
+/// let builder = SessionStateBuilder::new().with_config(SessionConfig::new()).with_default_features();
+/// let session = SessionContext::new_with_state(builder.with_gpu_sort().build());
+/// ```
 pub trait GpuSortSessionExt: sealed::Sealed {
     /// Registers [`GpuSortRule`], and [`GpuSortOptions`] unless the configuration has them already. From then on,
     /// `CREATE TABLE gpu.t` makes a [`GpuTable`](crate::GpuTable), and the schema `gpu` if need be. The session gets the

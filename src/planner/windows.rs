@@ -1,4 +1,8 @@
 //! Finds the chains of stock nodes that a [`GpuWindowExec`] can stand for.
+//!
+//! From the lowest node up, a chain takes in sorts, repartitions, windows, projections and a filter on a rank. The device
+//! holds all rows in one order at a time, which satisfies whatever the stock partitions did. The nodes for an input that
+//! needs parts are prepared here too, so that nothing is planned at run time.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
 //! The launch plan of `kernels/compress/matches.cuh`.
+//!
+//! It sorts the positions of a page by the hash of their next bytes. That puts each beside its nearest earlier twin,
+//! so that every thread can parse a stretch of its own.
 
 use bytemuck::{Pod, Zeroable};
 

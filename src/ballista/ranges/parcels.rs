@@ -1,6 +1,8 @@
 //! What goes through Ballista's shuffle: parcels, each of which is one row there and holds many rows of one range.
 //!
 //! The shuffle hashes, copies and compresses row by row. Parcels spare it that work, and are [packed](super::packing) smaller.
+//!
+//! Each routing partition holds up to 32 MiB of rows to fill them, if the memory pool allows.
 
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};

@@ -26,6 +26,17 @@ impl Sorter {
     /// It gives what [`join_asof`](crate::as_of::AsOfJoinExt::join_asof) gives for data frames, and is faster, above all without a GPU.
     /// The CPU's share of the work runs in the current `rayon` pool. The right side must fit the device, or else the CPU joins.
     ///
+    /// ```
+    /// use datafusion::common::record_batch;
+    /// use datafusion_gpu_sort::{as_of::AsOf, compute::Sorter};
+    ///
+    /// let trades = record_batch!(("time", Int64, [5, 2]))?;
+    /// let quotes = record_batch!(("time", Int64, [1, 4]), ("bid", Int64, [10, 11]))?;
+    /// let priced = Sorter::default().join_asof(&[trades], &[quotes], &AsOf::on("time"))?;
+    /// assert_eq!(priced[0]["bid"].to_data(), record_batch!(("bid", Int64, [11, 10]))?["bid"].to_data());
+    /// # Ok::<(), datafusion::error::DataFusionError>(())
+    /// ```
+    ///
     /// # Errors
     /// As for data frames, or if a side has no batch, or batches of different schemas.
     pub fn join_asof(&self, left: &[RecordBatch], right: &[RecordBatch], how: &AsOf) -> Result<Vec<RecordBatch>> {

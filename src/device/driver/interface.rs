@@ -21,6 +21,12 @@ pub struct Launch {
 }
 
 /// A GPU that is ready for use. See [`GpuInfo::of`].
+///
+/// ```
+/// use datafusion_gpu_sort::{DeviceChoice, GpuInfo};
+///
+/// let free_bytes = GpuInfo::of(DeviceChoice::Auto).map_or(0, |gpu| gpu.free_bytes);
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GpuInfo {

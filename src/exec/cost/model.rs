@@ -1,4 +1,7 @@
 //! Weighs an operator's time on the CPU against a trip through the GPU.
+//!
+//! It knows that the CPU never copies the bytes behind views and dictionaries, and that host columns do not cross the link.
+//! Sorts of many partitions share that link, so each must be larger to gain.
 
 use super::cold_start::{record_missed_savings, time_to_start};
 use super::cpu_reason::CpuReason;

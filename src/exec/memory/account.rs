@@ -1,4 +1,7 @@
 //! One execution's reservation in the pool, and the charges that it is made of.
+//!
+//! Up to a quarter of the pool is charged as room to work in, so that a sort whose pool is full can still spill.
+//! Sorts that run side by side, as under a window, each keep to an equal share of the pool.
 
 use std::sync::Arc;
 

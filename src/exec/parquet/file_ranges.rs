@@ -1,4 +1,6 @@
 //! Cuts an order on the device into the rows of each file.
+//!
+//! A file ends where the first key changes, or where any key does if that would take over twice the soft maximum of rows.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -23,6 +23,22 @@ const NAME: &str = "GpuParquetSinkExec";
 /// It stands for a `DataSinkExec` with a `ParquetSink`.
 ///
 /// [`GpuSortRule`](crate::GpuSortRule) creates it.
+///
+/// ```
+/// use datafusion::common::tree_node::TreeNode;
+/// use datafusion_gpu_sort::GpuParquetSinkExec;
+///
+/// # use datafusion::{execution::SessionStateBuilder, prelude::SessionContext};
+/// # use datafusion_gpu_sort::GpuSortSessionExt;
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// # let session = SessionContext::new_with_state(SessionStateBuilder::new().with_default_features().with_gpu_sort().build());
+/// let sql = "COPY (SELECT * FROM range(1000000) ORDER BY value % 7) TO 'sorted.parquet'";
+/// let plan = session.sql(sql).await?.create_physical_plan().await?;
+/// assert!(plan.exists(|node| Ok(node.is::<GpuParquetSinkExec>()))?);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct GpuParquetSinkExec {
     /// Invariant: a `DataSinkExec` with a `ParquetSink`.

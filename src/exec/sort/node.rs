@@ -23,6 +23,23 @@ const NAME: &str = "GpuSortExec";
 ///
 /// [`GpuSortRule`](crate::GpuSortRule) creates it. The metrics `gpu_rows` and `cpu_rows` say where
 /// the rows were really sorted.
+///
+/// ```
+/// use datafusion::physical_plan::collect;
+/// use datafusion_gpu_sort::GpuSortExec;
+///
+/// # use datafusion::{execution::SessionStateBuilder, prelude::SessionContext};
+/// # use datafusion_gpu_sort::GpuSortSessionExt;
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// # let session = SessionContext::new_with_state(SessionStateBuilder::new().with_default_features().with_gpu_sort().build());
+/// let plan = session.sql("SELECT * FROM range(10) ORDER BY value % 3").await?.create_physical_plan().await?;
+/// collect(plan.clone(), session.task_ctx()).await?;
+/// // Ten rows do not pay for a GPU.
+/// assert!(plan.downcast_ref::<GpuSortExec>().and_then(GpuSortExec::cpu_reason).is_some());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct GpuSortExec {
     operator: Arc<StockSort>,

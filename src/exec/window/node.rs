@@ -27,6 +27,22 @@ const NAME: &str = "GpuWindowExec";
 ///
 /// [`GpuSortRule`](crate::GpuSortRule) creates it. The metrics `gpu_rows` and `cpu_rows` say where the input's
 /// rows really went. If it has replaced a repartition, all its partitions must be executed in one process.
+///
+/// ```
+/// use datafusion::common::tree_node::TreeNode;
+/// use datafusion_gpu_sort::GpuWindowExec;
+///
+/// # use datafusion::{execution::SessionStateBuilder, prelude::SessionContext};
+/// # use datafusion_gpu_sort::GpuSortSessionExt;
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// # let session = SessionContext::new_with_state(SessionStateBuilder::new().with_default_features().with_gpu_sort().build());
+/// let sql = "SELECT rank() OVER (ORDER BY value % 7) FROM range(1000000)";
+/// let plan = session.sql(sql).await?.create_physical_plan().await?;
+/// assert!(plan.exists(|node| Ok(node.is::<GpuWindowExec>()))?);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct GpuWindowExec {
     pub(crate) operator: Arc<WindowPlan>,

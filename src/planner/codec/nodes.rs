@@ -102,6 +102,23 @@ impl SentNode {
 /// `ComposedPhysicalExtensionCodec`.
 ///
 /// The `gpu_sort.*` options are not part of the plan: the session that runs it supplies them.
+///
+/// ```
+/// use datafusion_gpu_sort::{GpuSortCodec, GpuSortExec};
+/// use datafusion_proto::bytes::{physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec};
+///
+/// # use datafusion::{execution::SessionStateBuilder, prelude::SessionContext};
+/// # use datafusion_gpu_sort::GpuSortSessionExt;
+/// # #[tokio::main]
+/// # async fn main() -> datafusion::error::Result<()> {
+/// # let session = SessionContext::new_with_state(SessionStateBuilder::new().with_default_features().with_gpu_sort().build());
+/// let plan = session.sql("SELECT * FROM range(10) ORDER BY value % 3").await?.create_physical_plan().await?;
+/// let bytes = physical_plan_to_bytes_with_extension_codec(plan, &GpuSortCodec::new())?;
+/// let received = physical_plan_from_bytes_with_extension_codec(&bytes, &session.task_ctx(), &GpuSortCodec::new())?;
+/// assert!(received.is::<GpuSortExec>());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct GpuSortCodec;

@@ -2,6 +2,8 @@
 //!
 //! Batches are uploaded as they arrive, so the choice is made on the way. A column starts on the device,
 //! and moves to the host for good once its values prove to be long or shared.
+//!
+//! Long is over 512 bytes on average. Shared is when a copy for each row would take twice the shared bytes, and 32 more a row.
 
 use std::collections::HashSet;
 

@@ -8,6 +8,9 @@
 //!
 //! Nothing in a file is trusted. Whatever looks wrong ends in [`TableError::LeftToCpu`](super::TableError::LeftToCpu),
 //! so that the `parquet` crate decides what the file means.
+//!
+//! A block of threads takes each page. One thread lists its runs or finds its strings, and the block writes their values.
+//! Strings point into their decompressed page. The device refuses more than the `parquet` crate does, and never less.
 
 mod arrays;
 mod chunk;

@@ -1,4 +1,6 @@
 //! Cuts the output into batches, and groups the batches into chunks.
+//!
+//! A batch is short where a column would pass 128 MiB of strings, or overflow its offsets or its dictionary's keys.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -7,6 +7,9 @@
 //! 3. [`pages`] cuts pages, encodes their levels and indices, finds their bounds, and downloads all that.
 //! 4. [`plain_pages`] compresses the plain pages where that pays, and downloads them.
 //! 5. On the host, [`compress`] compresses the other pages, and [`chunk`] adds headers, [`statistics`] and indexes.
+//!
+//! As with the `parquet` crate, a page keeps to its limits of rows and bytes unless one value is larger, and plain pages
+//! follow a full dictionary. No dictionary is written where that would make a chunk larger.
 
 mod chunk;
 mod compress;

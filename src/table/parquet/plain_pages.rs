@@ -1,4 +1,10 @@
 //! Brings down the plain pages of a chunk, which hold most of its bytes. Where that pays, they are compressed first.
+//!
+//! The cores compress one page of each chunk as a sample. They take the whole chunk if:
+//!
+//! - The device's page is over 4% larger than theirs, or theirs is under a sixteenth of its input.
+//! - The plain pages have under 1 MiB together or under 32 KiB on average, unless the device is forced.
+//! - A page has over 8 MiB, or the device has no room. It needs 28 bytes for each byte of a page, within 1/128 of its budget.
 
 use arrow::error::ArrowError;
 

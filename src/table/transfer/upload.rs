@@ -1,4 +1,6 @@
 //! Feeds batches to a [`TableBuilder`] from several threads, while more input arrives.
+//!
+//! Each thread copies through two pinned slabs, because copies straight from ordinary memory are several times slower.
 
 use std::collections::VecDeque;
 use std::mem;

@@ -1,4 +1,8 @@
 //! The rows that were read for the GPU, and now wait for the stock nodes.
+//!
+//! They reach the stock sorters faster than a scan's, so one may fill a greedy pool before the others start. Under a pool
+//! with a limit, a machine without a driver therefore reads nothing ahead. One with a driver reads local Parquet again,
+//! if the rows take over an eighth of the pool.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

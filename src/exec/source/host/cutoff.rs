@@ -1,4 +1,7 @@
 //! Rules out rows that cannot be among the first of a limit, before they are kept or even scanned.
+//!
+//! The readers select the limit's last key as soon as they have that many rows. Under a large limit this ends when
+//! the GPU is chosen, whose radix select finds the key faster.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

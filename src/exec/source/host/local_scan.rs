@@ -1,6 +1,9 @@
 //! Input that is cheaper to read a second time than to keep.
 //!
 //! Rows that are kept need fresh memory, whose first touch is slow. Rows that are let go leave theirs to the next.
+//!
+//! It is local Parquet under only filters and projections, whose row count says that it fits the device. That takes a pool
+//! without a limit, and no `LIMIT` on the operator.
 
 use std::sync::Arc;
 

@@ -2,6 +2,8 @@
 //!
 //! When enough rows have come in, the input *pauses*: to the operator it seems to have ended. The rows that the
 //! operator then returns are the *survivors*. They replace all that was kept, and the input resumes behind them.
+//!
+//! Enough is four times the limit, and 128 batches or 256 MiB. While the choice of the GPU is open, it is up to 4 million rows.
 
 use datafusion::physical_plan::metrics::Count;
 

@@ -2,6 +2,9 @@
 //!
 //! A [`GpuTable`] is scanned like any other. But an operator over one does not read that scan. Its [`ResidentInput`]
 //! borrows the columns that are on the device, and those that go up now stay there.
+//!
+//! A scan holds a snapshot of the table's batches, which the next scan reuses if every array is still the same one. The
+//! snapshot owns the resident columns. They lie in the GPU's cache (`device/cache.rs`), from which a failed allocation evicts.
 
 mod catalog;
 mod input;

@@ -40,6 +40,12 @@ pub struct GpuTable {
 }
 
 /// A column of a [`GpuTable`] that is on the device.
+///
+/// ```
+/// fn device_bytes(table: &datafusion_gpu_sort::GpuTable) -> usize {
+///     table.resident_columns().iter().map(|column| column.device_bytes).sum()
+/// }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ResidentColumn {
