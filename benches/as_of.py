@@ -1,23 +1,21 @@
-"""Times as-of joins of trades and quotes in memory, beside DuckDB and Polars."""
+"""As-of joins of trades and quotes in memory, beside DuckDB and Polars."""
 
-import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import duckdb
 import numpy
 import polars
 import pyarrow
 
 import datafusion_gpu_sort as gpu
-from peers import median_ms
+from jobs import quiet_duckdb
+from measuring import Row, Setup, median_ms, note, timed
 
 SYMBOLS = 5000
 DAY_MICROS = 86_400_000_000
-# The faster peer's time over ours on the GPU, and ours without one over DuckDB's.
-TARGETS = (6, 3)
-JOBS = {"j1": ["symbol"], "j2": []}
+ROWS_PER_SCALE = 3_000_000
+JOBS = {"By symbol": ["symbol"], "By time alone": []}
 
 
 def generate(rows: int, values: list[str], seed: int, *, is_sorted: bool) -> Any:
@@ -37,8 +35,7 @@ class Engines:
         self.trades = generate(rows, ["price", "size"], 1, is_sorted=is_sorted)
         self.quotes = generate(rows, ["bid", "ask"], 2, is_sorted=is_sorted).select(["time", *by, "bid", "ask"])
         self.frames = [polars.DataFrame(table).lazy() for table in (self.trades, self.quotes)]
-        self.database = duckdb.connect()
-        self.database.execute("SET enable_progress_bar = false")
+        self.database = quiet_duckdb()
         self.database.from_arrow(self.trades).create("trades")
         self.database.from_arrow(self.quotes).create("quotes")
 
@@ -59,25 +56,23 @@ class Engines:
         )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=30_000_000, help="of each side")
-    parser.add_argument("--repeats", type=int, default=3, help="timed runs of each side, after one that warms it up")
-    args = parser.parse_args()
-    print(gpu.gpu_info())
-    sessions = [gpu.Session({"gpu_sort.enabled": enabled}, progress=False) for enabled in (True, False)]
-    print(f"job input       gpu    cores   duckdb   polars  faster peer / gpu, and cores / duckdb: targets {TARGETS}")
+def beside_peers(setup: Setup) -> Iterator[Row]:
+    on_gpu, on_cores = (gpu.Session({"gpu_sort.enabled": enabled}, progress=False) for enabled in (True, False))
     for order in ["random", "sorted"]:
         for name, by in JOBS.items():
-            engines = Engines(args.rows, by, is_sorted=order == "sorted")
-            ours: list[Callable[[], Any]] = [partial(engines.ours, session) for session in sessions]
-            times = [median_ms(run, args.repeats) for run in [*ours, engines.in_duckdb, engines.in_polars]]
-            expected = engines.digest(engines.in_duckdb())
-            if any(engines.digest(run()) != expected for run in ours):
-                raise SystemExit(f"the rows of {name} differ from DuckDB's")
-            figures = " ".join(f"{time:8.0f}" for time in times)
-            print(f"{name}  {order} {figures} {min(times[2:]) / times[0]:6.1f} {times[1] / times[2]:6.2f}", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            engines = Engines(int(setup.scale * ROWS_PER_SCALE), by, is_sorted=order == "sorted")
+            checked: dict[str, Callable[[], Any]] = {
+                "GPU": partial(engines.ours, on_gpu),
+                "Without a GPU": partial(engines.ours, on_cores),
+                "DuckDB": engines.in_duckdb,
+            }
+            row: Row = {"Join": f"{name}, in {order} order"}
+            digests = []
+            for side, join in checked.items():
+                row[side], result = timed(join, setup.runs)
+                digests.append(engines.digest(result))
+                del result
+            if any(digest != digests[-1] for digest in digests):
+                raise SystemExit(f"{row['Join']}: the rows differ from DuckDB's")
+            yield row | {"Polars": median_ms(engines.in_polars, setup.runs)}
+    note("targets in random order: 6 times the faster peer, and without a GPU 3 times DuckDB's time")

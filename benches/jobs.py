@@ -1,83 +1,71 @@
-"""Times TPC-H's 22 queries through the shell, with and without the plugin."""
+"""The jobs of `jobs.tsv`, which start from the Parquet file of `lineitem`, in each engine."""
 
-import argparse
-import json
+import math
 import re
-import statistics
-import subprocess
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
-TABLES = ["customer", "lineitem", "nation", "orders", "part", "partsupp", "region", "supplier"]
-FOOTER = re.compile(r"^\d+ row\(s\) fetched.*\nElapsed ([\d.]+) seconds\.\n", re.MULTILINE)
+import duckdb
+import polars
 
+import datafusion_gpu_sort as gpu
+import jobs_in_polars
+from measuring import BENCHES, read_tsv, sql_string
 
-@dataclass
-class Answer:
-    rows: list[str]
-    seconds: float
-
-
-def run(shell: Path, statements: list[str]) -> list[Answer]:
-    """All in one process, whose GPU a first large sort has started."""
-    warm_up = "SELECT value FROM range(50000000) ORDER BY value % 1000003 OFFSET 50000000"
-    command = [str(shell), "--format", "csv", "--maxrows", "inf", "-c", warm_up, *statements]
-    parts = FOOTER.split(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout)
-    return [Answer(rows.split("\n"), float(seconds)) for rows, seconds in zip(parts[2::2], parts[3::2])]
+CODECS: dict[str, Literal["zstd", "snappy"]] = {"zstd": "zstd", "snappy": "snappy"}
 
 
-def enable(is_on: bool) -> str:
-    return f"SET gpu_sort.enabled = {is_on}"
+def session_over(lineitem: Path, options: dict[str, bool] | None = None) -> gpu.Session:
+    session = gpu.Session(options, progress=False)
+    session.register_file("lineitem", lineitem, format="parquet")
+    return session
 
 
-def query_folder() -> Path:
-    """DataFusion's own copy of the queries, in the crate that the sqllogictest runner depends on."""
-    metadata = subprocess.check_output(["cargo", "metadata", "--format-version=1"], cwd=Path(__file__).parent)
-    crate = next(crate for crate in json.loads(metadata)["packages"] if crate["name"] == "datafusion-sqllogictest")
-    return Path(crate["manifest_path"]).parent / "test_files" / "tpch" / "answers"
+def quiet_duckdb() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect().execute("SET enable_progress_bar = false")
 
 
-def read_query(folder: Path, number: int) -> str:
-    record = re.split(r"^query \w+\n", (folder / f"q{number}.slt.part").read_text(), flags=re.MULTILINE)[1]
-    return record.split("\n----")[0].strip().removesuffix(";")
+class Job:
+    """A query whose rows end in a PyArrow table or Polars' own frame, or in a file."""
+
+    def __init__(self, row: dict[str, str], folder: Path) -> None:
+        self.name, self.title, self.query, self.codec = row["name"], row["job"], row["sql"], CODECS.get(row["result"])
+        # DuckDB has these two names only for windows.
+        self.duckdb_query = self.query if " OVER " in self.query else re.sub(r"(first|last)_value", r"\1", self.query)
+        self.file = folder / "result.parquet"
+
+    def statement(self) -> str:
+        codec = "zstd(3)" if self.codec == "zstd" else self.codec
+        copy = f"COPY ({self.query}) TO {sql_string(self.file)} OPTIONS ('format.compression' '{codec}')"
+        return copy if self.codec else self.query
+
+    def duckdb_copy(self) -> str:
+        return f"COPY ({self.duckdb_query}) TO {sql_string(self.file)} (COMPRESSION {self.codec})"
+
+    def in_datafusion(self, session: gpu.Session) -> Any:
+        return session.sql(self.statement()).to_arrow()
+
+    def in_duckdb(self, database: duckdb.DuckDBPyConnection) -> Any:
+        return database.execute(self.duckdb_copy()) if self.codec else database.sql(self.duckdb_query).to_arrow_table()
+
+    def in_polars(self, lineitem: Path) -> Any:
+        rows = jobs_in_polars.QUERIES[self.name](polars.scan_parquet(lineitem))
+        return rows.sink_parquet(self.file, compression=self.codec) if self.codec else rows.collect()
+
+    def digest(self, result: Any, database: duckdb.DuckDBPyConnection) -> tuple[Any, ...]:
+        """The number of rows, a sum of the hashes of whole rows, and the sum of each float column."""
+        rows = database.read_parquet(str(self.file)) if self.codec else database.from_arrow(result)
+        kinds = database.sql(self.duckdb_query).types
+        columns = {f'CAST("{name}" AS {kind})': kind == "DOUBLE" for name, kind in zip(rows.columns, kinds)}
+        exact = ", ".join(column for column, is_float in columns.items() if not is_float)
+        sums = "".join(f", fsum({column})" for column, is_float in columns.items() if is_float)
+        return rows.aggregate(f"count(*), sum(hash({exact})){sums}").fetchall()[0]
 
 
-def tpch(shell: Path, scale: float, folder: Path, repeats: int, prefer_hash_join: bool) -> None:
-    setup = [f"CREATE TABLE {table} AS SELECT * FROM tpch('{table}', {scale})" for table in TABLES]
-    setup.append(f"SET datafusion.optimizer.prefer_hash_join = {prefer_hash_join}")
-    # Whichever runs second finds the heap as the first left it, so they take turns. The first pair warms up.
-    turns = [is_on != bool(pair % 2) for pair in range(repeats + 1) for is_on in (False, True)]
-    queries = [read_query(folder, number) for number in range(1, 23)]
-    explained = [[enable(True), f"EXPLAIN ANALYZE {query}"] for query in queries]
-    timed = [[statement for is_on in turns for statement in (enable(is_on), query)] for query in queries]
-    script = [statement for explain, runs in zip(explained, timed) for statement in explain + runs]
-    answers = iter(run(shell, setup + script)[len(setup) + 1 :: 2])
-
-    print(f"prefer_hash_join = {prefer_hash_join}\nquery  stock ms    gpu ms   ratio  on the GPU")
-    totals = [0.0, 0.0]
-    for number in range(1, 23):
-        used_gpu = re.search(r"gpu_rows=[1-9]", "".join(next(answers).rows)) is not None
-        runs = [(is_on, next(answers)) for is_on in turns]
-        # Rows that tie may come in any order.
-        if any(sorted(answer.rows) != sorted(runs[0][1].rows) for _, answer in runs):
-            raise SystemExit(f"the answers to q{number} differ")
-        stock, gpu = (1e3 * statistics.median(a.seconds for on, a in runs[2:] if on == side) for side in (False, True))
-        totals = [totals[0] + stock, totals[1] + gpu]
-        print(f"q{number:<4} {stock:9.0f} {gpu:9.0f} {gpu / stock:7.2f}  {used_gpu}")
-    print(f"total {totals[0]:9.0f} {totals[1]:9.0f} {totals[1] / totals[0]:7.2f}")
+def are_alike(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+    """Of two digests."""
+    return a[:2] == b[:2] and all(math.isclose(x, y, rel_tol=1e-6) for x, y in zip(a[2:], b[2:]))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shell", type=Path, help="a release build of datafusion-gpu-cli")
-    parser.add_argument("--parts", nargs="+", choices=["hash", "merge"], default=["hash", "merge"])
-    parser.add_argument("--scale", type=float, default=10)
-    parser.add_argument("--repeats", type=int, default=3, help="timed runs of each TPC-H query; the median counts")
-    parser.add_argument("--queries", type=Path, help="the folder of q1.slt.part and so on (default: found by cargo)")
-    args = parser.parse_args()
-    for part in args.parts:
-        tpch(args.shell, args.scale, args.queries or query_folder(), args.repeats, part == "hash")
-
-
-if __name__ == "__main__":
-    main()
+def all_jobs(folder: Path) -> dict[str, Job]:
+    return {row["name"]: Job(row, folder) for row in read_tsv(BENCHES / "jobs.tsv")}

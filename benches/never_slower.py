@@ -1,8 +1,6 @@
-"""Times files and aggregates on which the GPU may lose, with a step of the plugin switched on and off."""
+"""Files and small queries on which the GPU may lose, with a step of the plugin switched on and off."""
 
-import argparse
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,19 +12,22 @@ import pyarrow.compute
 import pyarrow.parquet
 
 import datafusion_gpu_sort as gpu
+from measuring import Row, Setup, note, sql_string
 
 # Short queries are repeated for so long.
-SECONDS = 0.6
+SECONDS = 0.5
 BY_KEY = "SELECT * FROM t ORDER BY k"
 BY_SHIPMENT = "SELECT * FROM t ORDER BY l_shipdate, l_orderkey"
-AGGREGATES = {
-    "medians": "SELECT l_suppkey, median(l_extendedprice) FROM t GROUP BY 1",
-    "one median": "SELECT median(l_extendedprice) FROM t",
-    "distinct keys": "SELECT l_shipmode, count(DISTINCT l_partkey) FROM t GROUP BY 1",
-    "distinct days": "SELECT count(DISTINCT l_shipdate) FROM t",
-    "distinct suppliers": "SELECT count(DISTINCT l_suppkey) FROM t",
-    "distinct modes": "SELECT l_returnflag, count(DISTINCT l_shipmode), count(*) FROM t GROUP BY 1",
-    "last of 7 groups": "SELECT l_shipmode, last_value(l_orderkey ORDER BY l_extendedprice) FROM t GROUP BY 1",
+SIZES = [100, 10_000, 100_000, 1_000_000, 4_000_000]
+QUERIES = {
+    "A window": "SELECT rank() OVER (PARTITION BY l_suppkey ORDER BY l_extendedprice) FROM t",
+    "A sorted write": f"COPY ({BY_SHIPMENT}) TO {{output}}",
+    "Medians of many groups": "SELECT l_suppkey, median(l_extendedprice) FROM t GROUP BY 1",
+    "One median": "SELECT median(l_extendedprice) FROM t",
+    "Distinct counts of many values": "SELECT l_shipmode, count(DISTINCT l_partkey) FROM t GROUP BY 1",
+    "A distinct count of 2,500 values": "SELECT count(DISTINCT l_shipdate) FROM t",
+    "Distinct counts of 7 values": "SELECT l_returnflag, count(DISTINCT l_shipmode), count(*) FROM t GROUP BY 1",
+    "The last rows of 7 groups": "SELECT l_shipmode, last_value(l_orderkey ORDER BY l_extendedprice) FROM t GROUP BY 1",
 }
 
 # A name, a table, the options of PyArrow's writer, and a query.
@@ -83,7 +84,7 @@ def file_shapes(lineitem: Path) -> Iterator[Shape]:
     yield "300 columns", wide, {"row_group_size": 10_000}, BY_KEY
 
 
-def compare(name: str, path: Path, query: str, option: str) -> None:
+def in_turns(path: Path, query: str, option: str, runs: int) -> Row:
     """The two sides take turns, so that both meet the same noise."""
     sessions = [gpu.Session({option: is_on}, progress=False) for is_on in (True, False)]
     times: list[list[float]] = [[], []]
@@ -91,39 +92,29 @@ def compare(name: str, path: Path, query: str, option: str) -> None:
         session.register_file("t", path)
         session.sql(query)
     start = time.perf_counter()
-    while len(times[0]) < 3 or time.perf_counter() - start < SECONDS:
+    while len(times[0]) < max(runs, 3) or time.perf_counter() - start < SECONDS:
         for session, of_side in zip(sessions, times):
             before = time.perf_counter()
             result = session.sql(query)
             of_side.append(1e3 * (time.perf_counter() - before))
             del result
-    on, off = map(statistics.median_high, times)
-    reader = "GPU" if "gpu_decoded_pages" in sessions[0].explain(query, analyze=True) else "CPU"
-    operator = sessions[0].sql(query).ran_on[:3]
-    print(f"{name:44} {on:8.1f} {off:8.1f} {on / off:6.2f} {reader:>6} {operator:>8}", flush=True)
+    on, off = map(statistics.median_low, times)
+    return {"On": on, "Off": off, "GPU reads": "gpu_decoded_pages" in sessions[0].explain(query, analyze=True)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("lineitem", type=Path, help="the file that `tpchgen-cli` writes")
-    parser.add_argument("--parts", nargs="+", choices=["files", "aggregates"], default=["files", "aggregates"])
-    args = parser.parse_args()
-    print(gpu.gpu_info())
-    print(f"{'shape':44}       on      off  ratio reader operator")
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
-        for index, (name, table, options, query) in enumerate(
-            file_shapes(args.lineitem) if "files" in args.parts else ()
-        ):
-            path = Path(folder) / f"{index}.parquet"
-            pyarrow.parquet.write_table(table, path, **options)
-            compare(name, path, query, "gpu_sort.parquet_reader")
-        for rows in [100, 10_000, 100_000, 1_000_000, None] if "aggregates" in args.parts else []:
-            path = Path(folder) / f"first_{rows}.parquet" if rows else args.lineitem
-            if rows:
-                pyarrow.parquet.write_table(pyarrow.table(first_rows(args.lineitem, rows)), path, row_group_size=62_500)
-            for name, query in AGGREGATES.items():
-                compare(f"{name}, {rows or 'all'} rows", path, query, "gpu_sort.enabled")
+def of_odd_files(setup: Setup) -> Iterator[Row]:
+    path = setup.folder / "shape.parquet"
+    for name, table, options, query in file_shapes(setup.lineitem()):
+        pyarrow.parquet.write_table(table, path, **options)
+        yield {"File": name, **in_turns(path, query, "gpu_sort.parquet_reader", setup.runs)}
+    note("target: no more than 1.05 times the time with the reader off")
 
 
-if __name__ == "__main__":
-    main()
+def of_few_rows(setup: Setup) -> Iterator[Row]:
+    path, output = setup.folder / "first_rows.parquet", sql_string(setup.folder / "result.parquet")
+    for rows in SIZES:
+        pyarrow.parquet.write_table(pyarrow.table(first_rows(setup.lineitem(), rows)), path, row_group_size=62_500)
+        for name, query in QUERIES.items():
+            times = in_turns(path, query.format(output=output), "gpu_sort.enabled", setup.runs)
+            yield {"Case": f"{name}, {rows} rows", "Query": name, "Rows": rows, **times}
+    note("target: no more than 1.05 times stock's time")

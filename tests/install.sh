@@ -41,6 +41,7 @@ check_project() {
 check_shell() {
   cargo install --quiet --debug --locked --features cli,ballista --root "$work/$1" "${@:2}"
   "$work/$1/bin/datafusion-gpu-cli" -q --format csv -c 'SELECT * FROM (VALUES (2), (3), (1)) ORDER BY 1' | expect_sorted
+  (cd "$work/$1" && PATH=$PWD/bin:$PATH sh -c "$(readme_block sh 1)" && compgen -G 'by_day/*.parquet')
   echo "ok: $1"
 }
 

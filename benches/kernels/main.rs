@@ -1,10 +1,9 @@
 //! Times every sort on pairs that are on the device, beside CUB on the same pairs.
 //!
-//! Times are by the host's clock, from the call until the stream is idle. A result is verified if
-//! it equals CUB's, pair for pair, which a stable sort's must.
+//! Times are by the host's clock, from the call until the stream is idle. Each result must
+//! equal CUB's, pair for pair. It prints its rows as JSON, for `benches/run.py`.
 
 mod peers;
-mod report;
 
 use std::error::Error;
 use std::ops::RangeInclusive;
@@ -16,9 +15,9 @@ use datafusion_gpu_sort::on_device::cudarc::driver::{CudaContext, DeviceRepr, Va
 use datafusion_gpu_sort::on_device::{Algorithm, SortKey, merge, sort_pairs, sort_segments};
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 use rand::prelude::*;
+use serde_json::json;
 
 use self::peers::{DevicePairs, Peers};
-use self::report::{Measurement, Report};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -57,7 +56,7 @@ impl Key for u64 {}
 #[derive(Parser)]
 struct Args {
     /// The sizes, as powers of two
-    #[arg(long, value_delimiter = ',', default_value = "9,12,14,16,18,20,22,24,26,28", value_parser = 9..=28)]
+    #[arg(long, value_delimiter = ',', default_value = "9,12,16,20,24,28", value_parser = 9..=28)]
     log2_rows: Vec<i64>,
     /// Default: all
     #[arg(long, value_delimiter = ',')]
@@ -67,13 +66,10 @@ struct Args {
     algorithms: Vec<String>,
     /// Timed runs on the GPU, after one that is not; the median counts
     #[arg(long, default_value_t = 5, value_parser = 1..1000)]
-    repeats: i64,
+    runs: i64,
     /// Where the library of peers is, or is to be built. Default: beside this program
     #[arg(long)]
     peers: Option<PathBuf>,
-    /// Write the results to this file
-    #[arg(long)]
-    json: Option<PathBuf>,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -87,16 +83,15 @@ fn main() -> Result<()> {
         args.peers.clone().map_or_else(|| std::env::current_exe().map(|path| path.with_extension("so")), Ok)?;
     let peers = Peers::load(&library, context.default_stream())?;
 
-    let mut report = Report::new(context.name()?);
     let distributions =
         if args.distributions.is_empty() { Distribution::value_variants() } else { &args.distributions };
     for &log2_rows in &args.log2_rows {
         for &distribution in distributions {
-            Case::<u32>::new(&args, &peers, log2_rows as u32, distribution)?.run(&mut report)?;
-            Case::<u64>::new(&args, &peers, log2_rows as u32, distribution)?.run(&mut report)?;
+            Case::<u32>::new(&args, &peers, log2_rows as u32, distribution)?.run()?;
+            Case::<u64>::new(&args, &peers, log2_rows as u32, distribution)?.run()?;
         }
     }
-    report.finish(args.json.as_deref())
+    Ok(())
 }
 
 /// One input, and room for CUB's result and for ours.
@@ -111,9 +106,9 @@ struct Case<'a, K> {
     cub_ms: f64,
 }
 
-fn median_ms(repeats: i64, mut timed: impl FnMut() -> Result<f64>) -> Result<f64> {
+fn median_ms(runs: i64, mut timed: impl FnMut() -> Result<f64>) -> Result<f64> {
     timed()?;
-    let mut times = (0..repeats).map(|_| timed()).collect::<Result<Vec<_>>>()?;
+    let mut times = (0..runs).map(|_| timed()).collect::<Result<Vec<_>>>()?;
     times.sort_by(f64::total_cmp);
     Ok(times[times.len() / 2])
 }
@@ -131,23 +126,23 @@ impl<'a, K: Key> Case<'a, K> {
         Ok(Self { args, peers, log2_rows, distribution, input, expected, work, cub_ms: 0.0 })
     }
 
-    fn run(mut self, report: &mut Report) -> Result<()> {
+    fn run(mut self) -> Result<()> {
         let (peers, stream) = (self.peers, &*self.peers.stream);
         self.run_cub(None)?;
         for (name, algorithm, sizes) in ALGORITHMS {
             if sizes.contains(&self.log2_rows) {
-                self.time(report, name, |pairs| {
-                    Ok(sort_pairs(stream, &mut pairs.keys, &mut pairs.values, algorithm)?)
-                })?;
+                self.time(name, |pairs| Ok(sort_pairs(stream, &mut pairs.keys, &mut pairs.values, algorithm)?))?;
             }
         }
         if self.log2_rows <= BASELINE_MAX_LOG2 {
-            self.time(report, "odd-even", |pairs| peers.odd_even_merge_sort(pairs))?;
-            self.time_serial(report)?;
-            self.time_merges(report)?;
+            if self.distribution == Distribution::Uniform {
+                self.time("odd-even", |pairs| peers.odd_even_merge_sort(pairs))?;
+                self.time_serial()?;
+            }
+            self.time_merges()?;
         }
         if SEGMENTED_LOG2.contains(&self.log2_rows) && self.distribution == Distribution::Uniform {
-            self.time_segments(report)?;
+            self.time_segments()?;
         }
         Ok(())
     }
@@ -159,71 +154,67 @@ impl<'a, K: Key> Case<'a, K> {
     fn run_cub(&mut self, offsets: Option<&[u32]>) -> Result<()> {
         let offsets = offsets.map(|offsets| self.peers.stream.clone_htod(offsets)).transpose()?;
         let mut sort = self.peers.cub(&self.input, &mut self.expected, offsets.as_ref())?;
-        self.cub_ms = median_ms(self.args.repeats, || elapsed_ms(&mut sort))?;
+        self.cub_ms = median_ms(self.args.runs, || elapsed_ms(&mut sort))?;
         Ok(())
     }
 
-    fn time(
-        &mut self,
-        report: &mut Report,
-        name: &str,
-        sort: impl Fn(&mut DevicePairs<K>) -> Result<()>,
-    ) -> Result<()> {
+    fn time(&mut self, name: &str, sort: impl Fn(&mut DevicePairs<K>) -> Result<()>) -> Result<()> {
         if !self.is_wanted(name) {
             return Ok(());
         }
         let stream = &self.peers.stream;
-        let ms = median_ms(self.args.repeats, || {
+        let ms = median_ms(self.args.runs, || {
             stream.memcpy_dtod(&self.input.keys, &mut self.work.keys)?;
             stream.memcpy_dtod(&self.input.values, &mut self.work.values)?;
             stream.synchronize()?;
             elapsed_ms(|| sort(&mut self.work))
         })?;
-        self.record(report, name, ms)
+        self.record(name, ms)
     }
 
-    fn record(&self, report: &mut Report, name: &str, ms: f64) -> Result<()> {
-        report.push(Measurement {
-            algorithm: name.into(),
-            key_bits: K::BITS,
-            log2_rows: self.log2_rows,
-            distribution: self.distribution.to_possible_value().map_or(String::new(), |value| value.get_name().into()),
-            ms,
-            cub_ms: self.cub_ms,
-            verified: self.peers.are_equal(&self.work, &self.expected)?,
-        });
+    fn record(&self, name: &str, ms: f64) -> Result<()> {
+        let keys = self.distribution.to_possible_value().map_or(String::new(), |value| value.get_name().into());
+        let case = format!("{name} of 2^{} {keys} keys of {} bits", self.log2_rows, K::BITS);
+        if !self.peers.are_equal(&self.work, &self.expected)? {
+            return Err(format!("{case}: the result is wrong").into());
+        }
+        println!("{}", json!({"Case": case, "Ours": ms, "CUB": self.cub_ms}));
         Ok(())
     }
 
-    /// One run of the standard library's stable sort, on one core.
-    fn time_serial(&mut self, report: &mut Report) -> Result<()> {
+    /// The standard library's stable sort, on one core.
+    fn time_serial(&mut self) -> Result<()> {
         if !self.is_wanted("serial") {
             return Ok(());
         }
         let stream = &self.peers.stream;
-        let mut pairs: Vec<(K, u32)> = stream.clone_dtoh(&self.input.keys)?.into_iter().zip(0..).collect();
-        let start = Instant::now();
-        pairs.sort_by_key(|&(key, _)| key);
-        let ms = start.elapsed().as_secs_f64() * 1e3;
+        let (keys, mut pairs) = (stream.clone_dtoh(&self.input.keys)?, Vec::<(K, u32)>::new());
+        let ms = median_ms(self.args.runs, || {
+            pairs = keys.iter().copied().zip(0..).collect();
+            elapsed_ms(|| {
+                pairs.sort_by_key(|&(key, _)| key);
+                Ok(())
+            })
+        })?;
         let (keys, values): (Vec<K>, Vec<u32>) = pairs.into_iter().unzip();
         self.work = DevicePairs { keys: stream.clone_htod(&keys)?, values: stream.clone_htod(&values)? };
-        self.record(report, "serial", ms)
+        self.record("serial", ms)
     }
 
     /// Merges sorted runs, beside CUB's sort of everything. It leaves the input in runs.
-    fn time_merges(&mut self, report: &mut Report) -> Result<()> {
+    fn time_merges(&mut self) -> Result<()> {
         let stream = &self.peers.stream;
         for runs in [16, 2] {
             let offsets: Vec<usize> = (0..=runs).map(|run| run * self.input.keys.len() / runs).collect();
             let on_device = stream.clone_htod(&offsets.iter().map(|&offset| offset as u32).collect::<Vec<_>>())?;
             sort_segments(&**stream, &mut self.input.keys, &mut self.input.values, &on_device)?;
             let name = format!("merge-{runs}-runs");
-            self.time(report, &name, |pairs| Ok(merge(&**stream, &mut pairs.keys, &mut pairs.values, &offsets)?))?;
+            self.time(&name, |pairs| Ok(merge(&**stream, &mut pairs.keys, &mut pairs.values, &offsets)?))?;
         }
         Ok(())
     }
 
-    fn time_segments(&mut self, report: &mut Report) -> Result<()> {
+    fn time_segments(&mut self) -> Result<()> {
         let (stream, rows) = (&self.peers.stream, 1 << self.log2_rows);
         self.input = self.peers.generate(rows as usize, self.distribution)?;
         let even = [8, 64, 512, 4096].map(|length| (length.to_string(), (0..=rows).step_by(length).collect()));
@@ -232,9 +223,7 @@ impl<'a, K: Key> Case<'a, K> {
             if self.is_wanted(&name) {
                 self.run_cub(Some(&offsets))?;
                 let offsets = stream.clone_htod(&offsets)?;
-                self.time(report, &name, |pairs| {
-                    Ok(sort_segments(&**stream, &mut pairs.keys, &mut pairs.values, &offsets)?)
-                })?;
+                self.time(&name, |pairs| Ok(sort_segments(&**stream, &mut pairs.keys, &mut pairs.values, &offsets)?))?;
             }
         }
         Ok(())

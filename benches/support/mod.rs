@@ -2,8 +2,6 @@
 
 #![allow(dead_code, reason = "each program uses a part")]
 
-pub mod args;
-pub mod resident;
 pub mod table;
 pub mod verify;
 pub mod workload;
@@ -17,14 +15,12 @@ use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
-use datafusion::common::exec_err;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionContext;
 use datafusion_gpu_sort::{GpuParquetSinkExec, GpuSortExec, GpuSortSessionExt, GpuTable, GpuWindowExec};
 use futures::TryStreamExt;
-use serde_json::Value;
 
 use self::table::Table;
 
@@ -119,29 +115,25 @@ pub async fn run(session: &SessionContext, sql: &str, keep: Batches) -> Result<O
 }
 
 /// The run with the median time. It keeps no batches, though the runs may have.
-pub async fn median_run(
-    session: &SessionContext,
-    sql: &str,
-    keep: Batches,
-    repeats: NonZero<usize>,
-) -> Result<Outcome> {
+pub async fn median_run(session: &SessionContext, sql: &str, keep: Batches, runs: NonZero<usize>) -> Result<Outcome> {
     let mut outcomes = Vec::new();
-    for _ in 0..repeats.get() {
+    for _ in 0..runs.get() {
         outcomes.push(Outcome { batches: Vec::new(), ..run(session, sql, keep).await? });
     }
     outcomes.sort_by_key(|outcome| outcome.elapsed);
     Ok(outcomes.swap_remove(outcomes.len() / 2))
 }
 
-/// [`median_run`] with the batches dropped, after one run that is not timed.
-pub async fn warm_median_run(session: &SessionContext, sql: &str, repeats: NonZero<usize>) -> Result<Outcome> {
-    run(session, sql, Batches::Drop).await?;
-    median_run(session, sql, Batches::Drop, repeats).await
-}
-
 impl Outcome {
     pub fn ms(&self) -> f64 {
         self.elapsed.as_secs_f64() * 1e3
+    }
+
+    /// Where the time has gone, in ms.
+    pub fn phases(&self) -> String {
+        let [upload, sort, download] =
+            ["upload_time", "sort_time", "download_time"].map(|it| self.metric(it) / 1_000_000);
+        format!("planning {} + upload {upload} + sort {sort} + download {download}", self.planning.as_millis())
     }
 
     /// The plan's GPU sorts, windows and writers.
@@ -168,41 +160,8 @@ impl Outcome {
     }
 }
 
-/// Stock's time, the plugin's, and the rows that the GPU took.
-pub type Pair = (f64, f64, usize);
-
-/// Whichever side runs second finds the heap as the first left it, so they take turns.
-pub async fn run_in_turns(Sessions { stock, gpu }: &Sessions, sql: &str, count: usize) -> Result<Vec<Pair>> {
-    let mut pairs = Vec::new();
-    for pair in 0..count {
-        let (without, with) = match pair % 2 {
-            0 => (run(stock, sql, Batches::Drop).await?, run(gpu, sql, Batches::Drop).await?),
-            _ => {
-                let with = run(gpu, sql, Batches::Drop).await?;
-                (run(stock, sql, Batches::Drop).await?, with)
-            }
-        };
-        if with.rows != without.rows {
-            return exec_err!("the plugin lost or gained rows");
-        }
-        pairs.push((without.ms(), with.ms(), with.metric("gpu_rows")));
-    }
-    Ok(pairs)
-}
-
 pub fn median(times: impl Iterator<Item = f64>) -> f64 {
     let mut times: Vec<f64> = times.collect();
     times.sort_by(f64::total_cmp);
     times[times.len() / 2]
-}
-
-/// Prints the ratio of two fields over all results.
-pub fn summarize(results: &[Value], over: &str, under: &str) {
-    let ratios = results.iter().filter_map(|result| Some(result[over].as_f64()? / result[under].as_f64()?));
-    let mut ratios: Vec<f64> = ratios.collect();
-    ratios.sort_by(f64::total_cmp);
-    if let (Some(least), Some(most)) = (ratios.first(), ratios.last()) {
-        let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
-        println!("{over} / {under}: geometric mean {mean:.2}, from {least:.2} to {most:.2}");
-    }
 }

@@ -1,17 +1,13 @@
 //! Tables in memory, and TPC-H's `lineitem` as one.
 
-use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use datafusion::arrow::compute::{concat, take};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::datatypes::SchemaRef;
-use datafusion::arrow::ipc::writer::FileWriter;
 use datafusion::catalog::MemTable;
 use datafusion::error::Result;
 use datafusion::prelude::SessionContext;
-use rand::prelude::*;
 use tpchgen::distribution::Distributions;
 use tpchgen::generators::LineItemGenerator;
 use tpchgen::text::TextPool;
@@ -68,24 +64,6 @@ impl Table {
         Self { name, schema: batches[0].schema(), partitions }
     }
 
-    /// The same rows in a seeded random order.
-    pub fn shuffled(self) -> Result<Self> {
-        let columns = in_parallel(self.schema.fields().len(), |column| {
-            concat(&self.batches().map(|batch| batch.column(column).as_ref()).collect::<Vec<_>>())
-        });
-        let whole = RecordBatch::try_new(Arc::clone(&self.schema), columns.into_iter().collect::<Result<_, _>>()?)?;
-        let mut order: Vec<u32> = (0..whole.num_rows() as u32).collect();
-        order.shuffle(&mut StdRng::seed_from_u64(0));
-
-        let pieces: Vec<&[u32]> = order.chunks(BATCH_ROWS).collect();
-        let batches = in_parallel(pieces.len(), |index| {
-            let rows = UInt32Array::from(pieces[index].to_vec());
-            let columns = whole.columns().iter().map(|column| take(column, &rows, None).map(with_own_strings));
-            RecordBatch::try_new(Arc::clone(&self.schema), columns.collect::<Result<_, _>>()?)
-        });
-        Ok(Self::of_batches(self.name, batches.into_iter().collect::<Result<_, _>>()?))
-    }
-
     pub fn batches(&self) -> impl Iterator<Item = &RecordBatch> {
         self.partitions.iter().flatten()
     }
@@ -97,18 +75,6 @@ impl Table {
     pub fn select(&self, columns: &[&str]) -> Result<Vec<RecordBatch>> {
         let indices = columns.iter().map(|name| self.schema.index_of(name)).collect::<Result<Vec<_>, _>>()?;
         Ok(self.batches().map(|batch| batch.project(&indices)).collect::<Result<_, _>>()?)
-    }
-
-    /// As Arrow files, one a partition.
-    pub fn export(&self, folder: &Path) -> Result<()> {
-        fs::create_dir_all(folder)?;
-        let written = in_parallel(self.partitions.len(), |index| {
-            let mut file =
-                FileWriter::try_new_buffered(File::create(folder.join(format!("{index:03}.arrow")))?, &self.schema)?;
-            self.partitions[index].iter().try_for_each(|batch| file.write(batch))?;
-            Ok(file.finish()?)
-        });
-        written.into_iter().collect()
     }
 
     /// Writes the rows in their order, which for `lineitem` is that of `l_orderkey`.
@@ -128,14 +94,6 @@ impl Table {
 
     pub fn provider(&self) -> Result<MemTable> {
         MemTable::try_new(Arc::clone(&self.schema), self.partitions.clone())
-    }
-}
-
-/// Gathered views point into the whole table, where a scan's point into buffers of their own.
-fn with_own_strings(column: ArrayRef) -> ArrayRef {
-    match column.as_string_view_opt() {
-        Some(strings) => Arc::new(strings.gc()),
-        None => column,
     }
 }
 

@@ -1,6 +1,6 @@
-//! Starts Ballista clusters of one, two and four executors on loopback, and times sorts with and without the plugin.
+//! Starts Ballista clusters of one and four executors on loopback, and times sorts with and without the plugin.
 //!
-//! `cargo run --release --features ballista --example cluster -- [scale factor]`
+//! `cargo run --release --features ballista --example cluster -- [scale factor]` prints the times in ms, as JSON.
 
 mod loopback;
 #[path = "../../src/bin/cluster/roles.rs"]
@@ -17,6 +17,7 @@ use std::time::Instant;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::prelude::SessionContext;
 use datafusion_gpu_sort::ballista::connect;
+use serde_json::json;
 
 use self::loopback::Cluster;
 use self::support::table::{Table, sql_string};
@@ -38,13 +39,13 @@ const QUERIES: [(&str, usize, &str); 4] = [
     ("ORDER BY", 3, SORTED),
     ("COPY", 0, SORTED),
     (
-        "window",
+        "A window",
         0,
         "SELECT sum(n * l_linenumber) FROM (SELECT l_linenumber, row_number() OVER
          (PARTITION BY l_suppkey ORDER BY l_partkey, l_orderkey, l_linenumber) AS n FROM lineitem)",
     ),
     (
-        "sort-merge join",
+        "A sort-merge join",
         0,
         "SELECT count(*), sum(a.l_suppkey - b.l_linenumber) FROM lineitem a JOIN lineitem b
          ON a.l_partkey = b.l_partkey AND a.l_orderkey = b.l_orderkey",
@@ -64,8 +65,7 @@ fn main() -> Result<()> {
 async fn compare(scale: f64) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let data = write_table(folder.path(), scale).await?;
-    for executors in [1, 2, 4] {
-        println!("{executors} executor(s) of {EXECUTOR_CORES} cores");
+    for executors in [1, 4] {
         let (cluster, session) = start(executors, folder.path()).await?;
         session.register_parquet("lineitem", &data, Default::default()).await?;
         for (name, keys, query) in QUERIES.into_iter().take(if executors == 4 { QUERIES.len() } else { 2 }) {
@@ -80,12 +80,13 @@ async fn compare(scale: f64) -> Result<()> {
             if answers.iter().any(|answer| *answer != answers[0]) {
                 return Err(format!("the results of the {name} differ").into());
             }
-            let [stock, ours] = times.map(|times| median(times.into_iter().skip(1)));
-            println!("  {name}: {stock:.2} s stock, {ours:.2} s with the plugin, {:.1} times", stock / ours);
+            let [stock, ours] = times.map(|times| 1e3 * median(times.into_iter().skip(1)));
+            let case = format!("{name}, on {executors} executor{}", if executors > 1 { "s" } else { "" });
+            println!("{}", json!({"Query": case, "Stock": stock, "With the plugin": ours}));
             print_stages(&cluster)?;
         }
     }
-    println!("targets: 3 times for ORDER BY, and 5 times for COPY");
+    eprintln!("targets: 3 times for ORDER BY, and 5 times for COPY");
     Ok(())
 }
 
@@ -113,7 +114,7 @@ fn print_stages(cluster: &Cluster) -> Result<()> {
         let (start, end) = (tasks.iter().map(|task| task.start).min(), tasks.iter().map(|task| task.end).max());
         let (ms, busiest) =
             (end.unwrap_or(0) - start.unwrap_or(0), tasks.iter().map(|task| task.rows).max().unwrap_or(0));
-        println!("    stage {number}: {ms} ms, {} task(s), of which the busiest returned {busiest} rows", tasks.len());
+        eprintln!("    stage {number}: {ms} ms, {} task(s), of which the busiest returned {busiest} rows", tasks.len());
     }
     Ok(())
 }

@@ -306,3 +306,9 @@ pub fn seeds(usual: u64) -> Range<u64> {
     let (first, end) = seeds.split_once("..").unwrap_or(("0", &seeds));
     first.parse().unwrap()..end.parse().unwrap()
 }
+
+/// The first block of code in a page of the manual.
+#[cfg(any(feature = "cli", feature = "ballista"))]
+pub fn first_example(page: &str) -> &str {
+    page.split("```").nth(1).and_then(|block| block.split_once('\n')).unwrap().1
+}

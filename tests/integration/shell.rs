@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
-use crate::harness::device;
+use crate::harness::{device, first_example};
 
 /// Every sort goes to the device, and fails if it cannot.
 const FORCE: &str = "SET gpu_sort.min_rows = 0; SET gpu_sort.fallback = false";
@@ -43,6 +43,16 @@ fn files_of_each_format_are_sorted_and_written() {
         assert_eq!(output, "count\n3\nn\n3\n2\n1\nn,s\n1,fig\n2,pear\n3,\n");
         assert!(printed(folder.path(), &["-c", FORCE, &format!("EXPLAIN ANALYZE {sorted}")]).contains("gpu_rows=3"));
     }
+}
+
+#[test]
+fn the_manuals_first_command_runs_as_typed() {
+    let (folder, program) = (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_BIN_EXE_datafusion-gpu-cli")));
+    fs::write(folder.path().join("in.csv"), "day\n2\n3\n1\n").unwrap();
+    let mut typed = Command::new("/bin/sh");
+    typed.args(["-c", first_example(include_str!("../../docs/shell.md"))]).env("PATH", program.parent().unwrap());
+    assert!(typed.current_dir(&folder).env("HOME", folder.path()).output().unwrap().status.success());
+    assert_eq!(printed(folder.path(), &["--format", "csv", "-c", "SELECT * FROM 'out.parquet'"]), "day\n1\n2\n3\n");
 }
 
 #[test]

@@ -119,9 +119,10 @@ async fn each_range_is_written_where_it_was_sorted() {
     let expected = run(&bench.stock, "SELECT id FROM t ORDER BY id % 2, id").await.text();
     assert!(files.len() == 8 && pretty_format_batches(&files).unwrap().to_string() == expected);
 
-    let copy =
-        format!("EXPLAIN ANALYZE COPY ({ORDER_BY}) TO '{}/explained/' STORED AS PARQUET", folder.path().display());
-    let explained = bench.query(&copy).await.unwrap();
+    bench.query("CREATE VIEW events AS SELECT k, s, id AS time FROM t").await.unwrap();
+    let of_manual = first_example(include_str!("../../../docs/cluster.md"));
+    let copy = of_manual.replace("by_time/", &format!("{}/explained/", folder.path().display()));
+    let explained = bench.query(&format!("EXPLAIN ANALYZE {copy}")).await.unwrap();
     assert!(total(&explained, "gpu_pages") >= 12.0 && total(&explained, "gpu_rows") == ROWS as f64, "{explained}");
 }
 
