@@ -17,7 +17,7 @@ use crate::arrow_data::Data;
 use crate::as_of::{Arguments, Join};
 use crate::as_of_syntax;
 use crate::error::OrRaise;
-use crate::files::{describe_csv_files, session_over_files};
+use crate::files::{describe_csv_files, execute_over_files, session_over_files};
 use crate::parameters::{Parameter, values_of};
 use crate::paths::Files;
 use crate::process::{NotInherited, options_of, owns_the_plugin};
@@ -93,7 +93,7 @@ async fn plan(
     if let Some(values) = values {
         plan = plan.with_param_values(values)?;
     }
-    context.execute_logical_plan(plan).await
+    execute_over_files(&context, plan).await
 }
 
 fn create_gpu_schema(context: &SessionContext) -> Result<()> {

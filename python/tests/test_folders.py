@@ -198,3 +198,14 @@ def test_the_device_decodes_a_folder_whose_files_differ(forced, tmp_path):
     ]
     # Each chunk has two pages. The host widens the first file's ids.
     assert decoded_pages(forced, query) == 8
+
+
+@pytest.mark.parametrize("kind", ["TABLE", "TABLE IF NOT EXISTS", "VIEW"])
+def test_a_table_may_have_the_name_of_a_folder(tmp_path, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    gpu.write_parquet({"id": [2, 1]}, "events/", order_by="id")
+    session = gpu.Session()
+    with pytest.raises(gpu.Error, match="doesn't exist"):
+        session.sql("DROP TABLE events")
+    session.sql(f"CREATE {kind} events AS SELECT max(id) AS id FROM 'events'")
+    assert list(session.sql("SELECT * FROM events")) == [{"id": 2}]

@@ -55,13 +55,13 @@ pub fn sort_to_indices(
 /// of the batch, or any array of its length.
 ///
 /// ```
+/// use datafusion::arrow::array::{ArrayRef, RecordBatch, create_array};
 /// use datafusion::arrow::compute::SortColumn;
-/// use datafusion::common::record_batch;
 /// use datafusion_gpu_sort::compute::sort_batch;
 ///
-/// let batch = record_batch!(("day", Int32, [2, 1]), ("fruit", Utf8, ["fig", "pear"]))?;
-/// let sorted = sort_batch(&batch, &[SortColumn { values: batch["day"].clone(), options: None }], None)?;
-/// assert_eq!(sorted, record_batch!(("day", Int32, [1, 2]), ("fruit", Utf8, ["pear", "fig"]))?);
+/// let fruit = RecordBatch::try_from_iter([("name", create_array!(Utf8, ["fig", "pear"]) as ArrayRef)])?;
+/// let sorted = sort_batch(&fruit, &[SortColumn { values: create_array!(Int32, [2, 1]), options: None }], None)?;
+/// assert_eq!(sorted.slice(0, 1), fruit.slice(1, 1));
 /// # Ok::<(), datafusion::arrow::error::ArrowError>(())
 /// ```
 ///

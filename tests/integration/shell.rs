@@ -56,6 +56,15 @@ fn the_manuals_first_command_runs_as_typed() {
 }
 
 #[test]
+fn a_table_may_have_the_name_of_a_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = "COPY (SELECT * FROM range(3)) TO 'events/' STORED AS PARQUET";
+    let create = "CREATE TABLE events AS SELECT max(value) AS most FROM 'events'";
+    let output = printed(folder.path(), &["--format", "csv", "-c", write, create, "SELECT * FROM events"]);
+    assert_eq!(output, "count\n3\nmost\n2\n");
+}
+
+#[test]
 fn an_as_of_join_needs_no_parentheses() {
     let folder = tempfile::tempdir().unwrap();
     let join =

@@ -13,6 +13,8 @@ use datafusion_cli::cli_context::CliSessionContext;
 use datafusion_gpu_sort::GpuSortOptions;
 use parking_lot::Mutex;
 
+use crate::files::execute_over_files;
+
 pub struct Interception<'a> {
     session: &'a SessionContext,
     /// If present, it runs in place of what the library has planned.
@@ -34,7 +36,7 @@ impl<'a> Interception<'a> {
 #[async_trait]
 impl CliSessionContext for Interception<'_> {
     async fn execute_logical_plan(&self, plan: LogicalPlan) -> Result<DataFrame> {
-        let frame = self.session.execute_logical_plan(reset_as_set(self.planned.clone().unwrap_or(plan))).await?;
+        let frame = execute_over_files(self.session, reset_as_set(self.planned.clone().unwrap_or(plan))).await?;
         let Some(result) = &self.result else {
             // The library panics when it cuts a table without columns short, such as that of `FROM t`.
             let is_blank =

@@ -27,13 +27,14 @@ impl Sorter {
     /// The CPU's share of the work runs in the current `rayon` pool. The right side must fit the device, or else the CPU joins.
     ///
     /// ```
-    /// use datafusion::common::record_batch;
+    /// use datafusion::arrow::array::{ArrayRef, RecordBatch, create_array};
     /// use datafusion_gpu_sort::{as_of::AsOf, compute::Sorter};
     ///
-    /// let trades = record_batch!(("time", Int64, [5, 2]))?;
-    /// let quotes = record_batch!(("time", Int64, [1, 4]), ("bid", Int64, [10, 11]))?;
+    /// let numbers = |a: i64, b: i64| create_array!(Int64, [a, b]) as ArrayRef;
+    /// let trades = RecordBatch::try_from_iter([("time", numbers(5, 2))])?;
+    /// let quotes = RecordBatch::try_from_iter([("time", numbers(1, 4)), ("bid", numbers(10, 11))])?;
     /// let priced = Sorter::default().join_asof(&[trades], &[quotes], &AsOf::on("time"))?;
-    /// assert_eq!(priced[0]["bid"].to_data(), record_batch!(("bid", Int64, [11, 10]))?["bid"].to_data());
+    /// assert_eq!(&priced[0]["bid"], &numbers(11, 10));
     /// # Ok::<(), datafusion::error::DataFusionError>(())
     /// ```
     ///

@@ -9,8 +9,8 @@ use datafusion::catalog::{
 };
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{CreateExternalTable, TableType};
-use datafusion::prelude::SessionContext;
+use datafusion::logical_expr::{CreateExternalTable, LogicalPlan, TableType};
+use datafusion::prelude::{DataFrame, SessionContext};
 use parking_lot::RwLock;
 
 use super::endings::Ending;
@@ -25,6 +25,16 @@ pub fn session_over_files(mut state: SessionState) -> SessionContext {
     let session = SessionContext::new_with_state(state);
     session.register_catalog_list(Arc::new(OverFiles { inner, state: session.state_weak_ref() }));
     session
+}
+
+tokio::task_local! {
+    /// Set while a table is created or dropped. DataFusion looks its name up, and must not find a folder of that name.
+    static NAMES_ARE_NOT_PATHS: bool;
+}
+
+/// As `execute_logical_plan`. The tables that `plan` reads have been found already.
+pub async fn execute_over_files(session: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
+    NAMES_ARE_NOT_PATHS.scope(matches!(plan, LogicalPlan::Ddl(_)), session.execute_logical_plan(plan)).await
 }
 
 /// It leaves streams to the stock factory within it.
@@ -77,6 +87,7 @@ impl SchemaProvider for OverFiles<dyn SchemaProvider> {
             // Any other name may be that of a table which is about to be created.
             let is_path = name.contains('/') || Ending::of(name).format().is_some();
             return match is_path {
+                _ if NAMES_ARE_NOT_PATHS.try_get() == Ok(true) => Ok(None),
                 true => self.open_path(name).await.map(Some),
                 false if Path::new(name).is_dir() => Ok(self.open_path(name).await.ok()),
                 false => Ok(None),

@@ -16,7 +16,7 @@ mod partitions;
 mod table;
 mod widening;
 
-pub use self::catalog::session_over_files;
+pub use self::catalog::{execute_over_files, session_over_files};
 pub use self::csv_help::describe_csv_files;
 pub use self::file_set::{FileSet, Reading};
 pub use self::locations::Location;
