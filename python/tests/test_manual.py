@@ -1,5 +1,6 @@
 """The manual's Python and SQL examples as they stand there, and its links."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -91,3 +92,10 @@ def test_no_link_is_broken(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+def test_the_tables_are_those_of_the_reports(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benches")
+    page = importlib.import_module("page")
+    for file in page.PAGES:
+        assert page.filled(file.read_text(), page.read_reports()) == file.read_text()

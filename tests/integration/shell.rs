@@ -293,6 +293,8 @@ fn a_signal_ends_a_write_and_leaves_no_file_that_a_reader_sees() {
             [&spill, &work, &out].iter().for_each(|folder| fs::create_dir(folder).unwrap());
             let copy = format!("COPY ({rows} ORDER BY {order}) TO 'out/' STORED AS PARQUET");
             let small_files = "SET datafusion.execution.soft_max_rows_per_output_file = 10000";
+            // Stock's sorts of several partitions may starve each other in so small a pool.
+            let one_cpu_sort = "SET gpu_sort.device = 999; SET datafusion.execution.target_partitions = 1";
             let mut command = shell(&work);
             // NVIDIA's driver keeps a cache in the home folder.
             let home = tempfile::tempdir().unwrap();
@@ -302,7 +304,7 @@ fn a_signal_ends_a_write_and_leaves_no_file_that_a_reader_sees() {
                 "40m",
                 "-c",
                 small_files,
-                "SET gpu_sort.device = 999",
+                one_cpu_sort,
                 &copy,
             ]);
             let mut child = command.stderr(Stdio::null()).spawn().unwrap();
