@@ -5,7 +5,6 @@ from collections.abc import Callable
 from decimal import Decimal
 
 import polars as pl
-from polars.lazyframe.group_by import LazyGroupBy
 
 BY_SHIPMENT = ["l_shipdate", "l_orderkey", "l_linenumber"]
 DECIMAL_PRICE = pl.col("l_extendedprice")
@@ -22,8 +21,8 @@ def filtered(t: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def deduplicated(t: pl.LazyFrame) -> pl.LazyFrame:
-    best_first = t.sort("l_extendedprice", "l_linenumber", descending=[True, False])
-    return best_first.unique("l_orderkey", keep="first").sort("l_shipdate", "l_orderkey")
+    place = ROW.over("l_orderkey", order_by=[-DECIMAL_PRICE, pl.col("l_linenumber")])
+    return t.filter(place == 0).sort("l_shipdate", "l_orderkey")
 
 
 def features(t: pl.LazyFrame) -> pl.LazyFrame:
@@ -75,15 +74,9 @@ def percentiles(*percents: int) -> list[pl.Expr]:
 
 
 def price_bars(t: pl.LazyFrame) -> pl.LazyFrame:
-    price = pl.col("l_extendedprice")
-    return by_part(t).agg(
-        opening=price.first(), high=price.max(), low=price.min(), closing=price.last(), volume=pl.sum("l_quantity")
-    )
-
-
-def by_part(t: pl.LazyFrame) -> LazyGroupBy:
-    """Each group keeps the order of its rows."""
-    return t.sort(BY_SHIPMENT).group_by("l_partkey")
+    prices = DECIMAL_PRICE.sort_by(BY_SHIPMENT)
+    ends = {"opening": prices.first(), "closing": prices.last()}
+    return t.group_by("l_partkey").agg(pl.sum("l_quantity"), high=DECIMAL_PRICE.max(), low=DECIMAL_PRICE.min(), **ends)
 
 
 QUERIES: dict[str, Callable[[pl.LazyFrame], pl.LazyFrame]] = {
@@ -130,8 +123,8 @@ QUERIES: dict[str, Callable[[pl.LazyFrame], pl.LazyFrame]] = {
     "a03": lambda t: t.select(pl.len(), *percentiles(25, 50, 75)),
     "a04": lambda t: t.group_by("l_orderkey").agg(m=PRICE.median()),
     "a05": lambda t: t.group_by("l_shipdate", "l_linenumber").agg(m=PRICE.median(), s=PRICE.std()),
-    "a06": lambda t: by_part(t).agg("l_orderkey"),
-    "a07": lambda t: by_part(t).agg(pl.col("l_shipmode").str.join(">")),
+    "a06": lambda t: t.group_by("l_partkey").agg(pl.col("l_orderkey").sort_by(BY_SHIPMENT)),
+    "a07": lambda t: t.group_by("l_partkey").agg(pl.col("l_shipmode").sort_by(BY_SHIPMENT).str.join(">")),
     "a08": price_bars,
     "a09": lambda t: t.group_by("l_suppkey").agg(pl.len(), pl.col("l_partkey", "l_orderkey").n_unique()),
     "a10": lambda t: t.select("l_suppkey", price=PRICE, m=PRICE.median().over("l_suppkey")),
