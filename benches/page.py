@@ -117,7 +117,7 @@ def kernels(reports: Reports) -> str:
             size: [cases.get(f"{algorithm} of {size} {keys} keys of {bits} bits") for bits in (32, 64)]
             for size in sizes
         }
-        ratios = {size: [f"{it['CUB'] / it['Ours']:.2g}" for it in pair if it] for size, pair in rows.items()}
+        ratios = {size: [f"{it['CUB'] / it['Ours']:.3g}" for it in pair if it] for size, pair in rows.items()}
         return {"Algorithm": algorithm, "Keys": keys} | ratios
 
     sizes = ["2^12", "2^20", "2^24", "2^28"]
