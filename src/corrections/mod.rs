@@ -59,7 +59,7 @@ pub use self::physical::{correct_window, window_functions};
 pub use self::range_offsets::{KeyOffset, RangeBound, ticks_of};
 pub use self::scans::{
     BOUNDS_HIDE_NO_NAN, DecodedOnDevice, DistrustFloatBounds, correct_readers, distrust_float_bounds, is_float,
-    without_bounds,
+    may_be_encrypted, needs_corrected_readers, with_corrected_readers, without_bounds,
 };
 pub use self::signed_zeros::{MergeSignedZeros, before_merging_zeros, merging_zeros};
 #[cfg(any(feature = "proto", feature = "ballista"))]

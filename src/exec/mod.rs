@@ -36,8 +36,8 @@ pub use self::publish::{StagedFiles, Staging, Target};
 pub use self::runtime::{batches_of, copy_of, row_count};
 pub use self::sort::{GpuSortExec, SortWorkload, StockSort};
 pub use self::source::{
-    Expr, GpuTable, Refusal, ResidentColumn, Snapshot, SnapshotSource, TableRequest, Translated, View, is_exchange,
-    is_from_operator, is_resident, is_tiny, read_partitions, refuse, with_gpu_schema,
+    CorrectedScanExec, Expr, GpuTable, Refusal, ResidentColumn, Snapshot, SnapshotSource, TableRequest, Translated,
+    View, is_exchange, is_from_operator, is_resident, is_tiny, read_partitions, refuse, with_gpu_schema,
 };
 #[cfg(feature = "proto")]
 pub use self::stock::Marker;

@@ -10,8 +10,8 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::exec::{
-    CorrectedWindowExec, GpuAggregateExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, KeptAggregateExec,
-    StagedSinkExec,
+    CorrectedScanExec, CorrectedWindowExec, GpuAggregateExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec,
+    KeptAggregateExec, StagedSinkExec,
 };
 
 /// Puts back the stock nodes of any finished plan within a plan, such as one that a `TableProvider` has made.
@@ -46,6 +46,7 @@ fn stock_plan_of(node: &Arc<dyn ExecutionPlan>) -> Option<&Arc<dyn ExecutionPlan
         node.downcast_ref().map(GpuWindowExec::stock_plan),
         node.downcast_ref().map(GpuAggregateExec::stock_plan),
         node.downcast_ref().map(|KeptAggregateExec { stock, .. }| stock),
+        node.downcast_ref().map(CorrectedScanExec::stock_plan),
         node.downcast_ref().map(CorrectedWindowExec::stock_plan),
         node.downcast_ref().map(GpuParquetSinkExec::stock_plan),
         StagedSinkExec::downcast(node).map(StagedSinkExec::stock_plan),

@@ -15,8 +15,8 @@ use super::sinks::replace_sinks;
 use super::sorts::{Reach, replace_sorts};
 use super::translate::Chain;
 use super::windows::WindowPlanner;
-use crate::corrections::{correct_functions, correct_readers, distrust_float_bounds};
-use crate::exec::CorrectedWindowExec;
+use crate::corrections::{correct_functions, distrust_float_bounds};
+use crate::exec::{CorrectedScanExec, CorrectedWindowExec};
 use crate::options::GpuSortOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -89,8 +89,8 @@ pub fn replace_one_for_one(plan: Plan, config: &ConfigOptions, job: crate::exec:
     )
 }
 
-pub(super) fn correct_scans(plan: Plan, options: &GpuSortOptions) -> Result<Plan> {
-    if options.enabled { correct_readers(distrust_float_bounds(plan)?) } else { Ok(plan) }
+fn correct_scans(plan: Plan, options: &GpuSortOptions) -> Result<Plan> {
+    if options.enabled { CorrectedScanExec::add_to(distrust_float_bounds(plan)?) } else { Ok(plan) }
 }
 
 fn replace_aggregates(plan: Plan, options: &GpuSortOptions, one_for_one: bool) -> Result<Plan> {

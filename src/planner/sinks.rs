@@ -37,7 +37,7 @@ pub fn replace_sinks(plan: Plan, options: &GpuSortOptions, job: Option<JobId>) -
             }
             node = corrected_sink(stock, sink)?.unwrap_or(Arc::clone(&node));
         }
-        Ok(Transformed::yes(StagedSinkExec::around(&node, job).map_or(node, |staged| Arc::new(staged))))
+        Ok(Transformed::yes(StagedSinkExec::around(node, options, job)))
     });
     rewritten.data()
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::SessionContext;
 use datafusion_gpu_sort::GpuSortCodec;
 use datafusion_proto::bytes::{
     physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
@@ -11,6 +13,14 @@ use datafusion_proto::physical_plan::{
 };
 
 use crate::harness::*;
+use crate::parquet::{files_in, is_empty};
+
+/// The plan of `sql`, after a round trip.
+pub async fn received_plan(session: &SessionContext, sql: &str) -> Arc<dyn ExecutionPlan> {
+    let codec = GpuSortCodec::new();
+    let bytes = physical_plan_to_bytes_with_extension_codec(plan(session, sql).await, &codec).unwrap();
+    physical_plan_from_bytes_with_extension_codec(&bytes, &session.task_ctx(), &codec).unwrap()
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn plans_survive_a_round_trip() {
@@ -58,9 +68,25 @@ async fn a_window_that_stays_on_the_cpu_keeps_its_corrections_and_modifiers() {
         // The device has no bit_xor, so the whole node stays with stock.
         let window = function.split_once(" OVER ").unwrap().1;
         let sql = format!("SELECT bit_xor(i) OVER {window}, {function} FROM {rows} ORDER BY i");
-        let codec = GpuSortCodec::new();
-        let bytes = physical_plan_to_bytes_with_extension_codec(plan(&session, &sql).await, &codec).unwrap();
-        let decoded = physical_plan_from_bytes_with_extension_codec(&bytes, &session.task_ctx(), &codec).unwrap();
+        let decoded = received_plan(&session, &sql).await;
         assert_eq!(execute(&session, decoded).await.unwrap().last_column(), expected, "{function}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_by_a_stock_sink_arrives_staged() {
+    let config = cpu_config().with_target_partitions(1).with_batch_size(50);
+    let session = session(config.set_usize("datafusion.execution.soft_max_rows_per_output_file", 50));
+    for format in ["PARQUET", "CSV", "JSON"] {
+        let folder = tempfile::tempdir().unwrap();
+        let write = async |rows: usize| {
+            let query = format!("SELECT 1 / (value - 5000) AS x FROM range({rows})");
+            let copy = format!("COPY ({query}) TO '{}/' STORED AS {format}", folder.path().display());
+            execute(&session, received_plan(&session, &copy).await).await
+        };
+        assert!(write(6000).await.is_err_and(|error| error.to_string().contains("Divide by zero")));
+        assert!(is_empty(folder.path()), "{format}");
+        assert_eq!(write(500).await.unwrap().last_column(), ["500"]);
+        assert!(files_in(folder.path()).len() > 1, "{format}");
     }
 }

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use datafusion::arrow::datatypes::{DataType, SchemaRef, TimeUnit};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetSource};
+use parquet::arrow::async_reader::AsyncFileReader;
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::{Encoding, Type};
 use parquet::column::page::Page;
@@ -16,6 +17,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::encrypted_int96;
 use crate::table::contains_type;
 
 const JULIAN_DAY_OF_1970: i128 = 2_440_588;
@@ -25,7 +27,6 @@ const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 pub fn may_wrap(config: &FileScanConfig, source: &ParquetSource) -> bool {
     let options = source.table_parquet_options();
     let is_coarser = options.global.coerce_int96.as_ref().is_some_and(|unit| !unit.eq_ignore_ascii_case("ns"));
-    let is_encrypted = options.crypto.file_decryption.is_some() || options.crypto.factory_id.is_some();
     let lacks_bounds = |file: &PartitionedFile, index: usize| {
         let column = file.statistics.as_ref().and_then(|it| it.column_statistics.get(index));
         column.and_then(|it| it.min_value.get_value()).is_none_or(|least| least.is_null())
@@ -38,17 +39,19 @@ pub fn may_wrap(config: &FileScanConfig, source: &ParquetSource) -> bool {
             && is_read(index)
             && config.file_groups.iter().flat_map(|group| group.iter()).any(|file| lacks_bounds(file, index))
     };
-    !is_coarser
-        && !is_encrypted
-        && config.file_schema().fields().iter().map(|it| it.data_type()).enumerate().any(is_suspect)
+    !is_coarser && config.file_schema().fields().iter().map(|it| it.data_type()).enumerate().any(is_suspect)
 }
 
 /// The chunks of one file that are INT96, and are read as nanoseconds.
-pub struct Int96Chunks(Vec<ColumnChunkMetaData>);
+pub struct Int96Chunks {
+    footer: Arc<ParquetMetaData>,
+    /// The row group and the leaf of each one that is yet to be checked as a whole.
+    chunks: Vec<(usize, usize)>,
+}
 
 impl Int96Chunks {
     /// `schema` is set if the program has given the file's types itself.
-    pub fn of(footer: &ParquetMetaData, schema: Option<SchemaRef>) -> Result<Self> {
+    pub fn of(footer: Arc<ParquetMetaData>, schema: Option<SchemaRef>) -> Result<Self> {
         let (file, mut leaves) = (footer.file_metadata(), Vec::new());
         let is_int96 = |leaf: usize| file.schema_descr().column(leaf).physical_type() == Type::INT96;
         if (0..file.schema_descr().num_columns()).any(is_int96) {
@@ -63,39 +66,49 @@ impl Int96Chunks {
                 false
             });
         }
-        let chunks = footer.row_groups().iter().flat_map(|group| leaves.iter().map(|&leaf| group.column(leaf).clone()));
-        Ok(Self(chunks.collect()))
+        let chunks = (0..footer.num_row_groups()).flat_map(|group| leaves.iter().map(move |&leaf| (group, leaf)));
+        Ok(Self { chunks: chunks.collect(), footer })
     }
 
-    /// `bytes` are those of `range`. The crate reads whole chunks, or whole pages.
-    pub fn check(&self, range: &Range<u64>, bytes: &Bytes) -> Result<()> {
-        for chunk in &self.0 {
+    /// `bytes` are those of `range`, from `reader`. The crate reads whole chunks, or whole pages.
+    pub async fn check(&mut self, range: &Range<u64>, bytes: &Bytes, reader: &mut dyn AsyncFileReader) -> Result<()> {
+        let mut checked_whole = Vec::new();
+        for &(group, leaf) in &self.chunks {
+            let chunk = self.footer.row_group(group).column(leaf);
             let first = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()) as u64;
             let start = range.start.max(first);
             let end = (range.start + bytes.len() as u64).min(first.saturating_add(chunk.compressed_size() as u64));
-            if start < end {
-                check_pages(chunk, bytes.slice((start - range.start) as usize..(end - range.start) as usize))?;
+            if start >= end {
+                continue;
+            }
+            let fits = if chunk.crypto_metadata().is_some() {
+                checked_whole.push((group, leaf));
+                encrypted_int96::chunk_fits(&self.footer, group, leaf, reader).await?
+            } else {
+                pages_fit(chunk, bytes.slice((start - range.start) as usize..(end - range.start) as usize))?
+            };
+            if !fits {
+                return Err(ParquetError::General(format!(
+                    "the column {} has an INT96 timestamp outside the years 1677 to 2262, which nanoseconds cannot hold. \
+                     Set datafusion.execution.parquet.coerce_int96 = 'us' before you open the table",
+                    chunk.column_path()
+                )));
             }
         }
+        self.chunks.retain(|chunk| !checked_whole.contains(chunk));
         Ok(())
     }
 }
 
-fn check_pages(chunk: &ColumnChunkMetaData, pages: Bytes) -> Result<()> {
+fn pages_fit(chunk: &ColumnChunkMetaData, pages: Bytes) -> Result<bool> {
     let alone = chunk.clone().into_builder().set_dictionary_page_offset(None).set_data_page_offset(0);
     let alone = alone.set_total_compressed_size(pages.len() as i64).build()?;
     // The crate will meet a corrupt page too, and report it in its own way.
-    for page in SerializedPageReader::new(Arc::new(pages), &alone, 0, None)?.map_while(Result::ok) {
+    let mut pages = SerializedPageReader::new(Arc::new(pages), &alone, 0, None)?.map_while(Result::ok);
+    Ok(pages.all(|page| {
         let (values, _) = plain_values(&page, chunk).unwrap_or_default().as_chunks();
-        if !values.iter().all(fits_nanoseconds) {
-            return Err(ParquetError::General(format!(
-                "the column {} has an INT96 timestamp outside the years 1677 to 2262, which nanoseconds cannot hold. \
-                 Set datafusion.execution.parquet.coerce_int96 = 'us' before you open the table",
-                chunk.column_path()
-            )));
-        }
-    }
-    Ok(())
+        values.iter().all(fits_nanoseconds)
+    }))
 }
 
 /// `None` for a page that only points into the dictionary.

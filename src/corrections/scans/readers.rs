@@ -1,6 +1,5 @@
 //! Stands between a scan and its readers, where the footer and the pages pass.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,7 +7,11 @@ use bytes::Bytes;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{ParquetFileReaderFactory, ParquetSource};
+use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
+use datafusion::datasource::physical_plan::{FileScanConfig, ParquetFileReaderFactory, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::execution::TaskContext;
+use datafusion::object_store::ObjectStore;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -25,42 +28,53 @@ use super::rewrite::{Plan, rewrite_scans};
 #[derive(Debug)]
 pub struct DecodedOnDevice;
 
-/// It runs once the filters have reached the scans.
-pub fn correct_readers(plan: Plan) -> Result<Plan> {
+/// Ask it once the filters have reached the scans.
+pub fn needs_corrected_readers(node: &Plan) -> bool {
+    let scan = node.downcast_ref().and_then(DataSourceExec::downcast_to_file_source);
+    scan.is_some_and(|(config, source)| int96::may_wrap(config, source) || TrustedBounds::of(config, source).is_some())
+}
+
+/// For a plan that is about to run.
+pub fn correct_readers(plan: Plan, context: &TaskContext) -> Result<Plan> {
     rewrite_scans(plan, |config, source| {
-        let bounds = TrustedBounds::of(config, source).map(Arc::new);
-        let checks_int96 = int96::may_wrap(config, source);
-        let source = match source.parquet_file_reader_factory().cloned() {
-            Some(stock) if bounds.is_some() || checks_int96 => source
-                .clone()
-                .with_parquet_file_reader_factory(Arc::new(CorrectedReaders { stock, bounds, checks_int96 })),
-            // Its readers are made only when it runs, so its footers are out of reach.
-            None if bounds.is_some() => without_pruning(source),
-            _ => return None,
-        };
-        let mut config = config.clone();
-        config.file_source = Arc::new(source);
-        Some(config)
+        // Without its store, the scan fails by itself.
+        let store = context.runtime_env().object_store(&config.object_store_url).ok()?;
+        let mut corrected = config.clone();
+        corrected.file_source = Arc::new(with_corrected_readers(config, source, store).0);
+        Some(corrected)
     })
 }
 
-fn without_pruning(source: &ParquetSource) -> ParquetSource {
-    let mut options = source.table_parquet_options().clone();
-    options.global.pruning = false;
-    source.clone().with_table_parquet_options(options).with_enable_page_index(false).with_bloom_filter_on_read(false)
+/// The source, and its readers. Those read `store`, unless the source has others.
+pub fn with_corrected_readers(
+    config: &FileScanConfig,
+    source: &ParquetSource,
+    store: Arc<dyn ObjectStore>,
+) -> (ParquetSource, Arc<dyn ParquetFileReaderFactory>) {
+    let given = source.parquet_file_reader_factory().cloned();
+    let stock = given.unwrap_or_else(|| Arc::new(DefaultParquetFileReaderFactory::new(store)));
+    let bounds = TrustedBounds::of(config, source).map(Arc::new);
+    let checks_int96 = int96::may_wrap(config, source);
+    let readers: Arc<dyn ParquetFileReaderFactory> = Arc::new(CorrectedReaders { stock, bounds, checks_int96 });
+
+    let mut corrected = source.clone().with_parquet_file_reader_factory(Arc::clone(&readers));
+    // After its bloom filters, a file gets a second reader, which is not given the keys to the footer.
+    if checks_int96 && may_be_encrypted(source) {
+        corrected = corrected.with_bloom_filter_on_read(false);
+    }
+    (corrected, readers)
 }
 
+pub fn may_be_encrypted(source: &ParquetSource) -> bool {
+    let crypto = &source.table_parquet_options().crypto;
+    crypto.file_decryption.is_some() || crypto.factory_id.is_some()
+}
+
+#[derive(Debug)]
 struct CorrectedReaders {
     stock: Arc<dyn ParquetFileReaderFactory>,
     bounds: Option<Arc<TrustedBounds>>,
     checks_int96: bool,
-}
-
-/// Our own scan knows DataFusion's readers by this text, and these supply the same bytes.
-impl fmt::Debug for CorrectedReaders {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.stock.fmt(f)
-    }
 }
 
 impl ParquetFileReaderFactory for CorrectedReaders {
@@ -104,8 +118,10 @@ impl AsyncFileReader for CorrectedReader {
                 self.get_metadata(Some(&only_footer)).await?;
             }
             let pieces = self.stock.get_byte_ranges(ranges.clone()).await?;
-            if let Some(chunks) = &self.int96 {
-                ranges.iter().zip(&pieces).try_for_each(|(range, bytes)| chunks.check(range, bytes))?;
+            if let Some(chunks) = &mut self.int96 {
+                for (range, bytes) in ranges.iter().zip(&pieces) {
+                    chunks.check(range, bytes, self.stock.as_mut()).await?;
+                }
             }
             Ok(pieces)
         };
@@ -119,7 +135,7 @@ impl AsyncFileReader for CorrectedReader {
         let read = async move {
             let footer = self.stock.get_metadata(options).await?;
             if self.checks_int96 {
-                self.int96 = Some(Int96Chunks::of(&footer, self.given_schema.clone())?);
+                self.int96 = Some(Int96Chunks::of(Arc::clone(&footer), self.given_schema.clone())?);
             }
             match &self.bounds {
                 Some(bounds) => bounds.apply(footer),

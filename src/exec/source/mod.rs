@@ -10,6 +10,7 @@
 //! The last three are [`Shortcut`]s. They see through projections and filters by a [`View`], and [`compose`] a table.
 
 mod compose;
+mod corrected_scan;
 mod host;
 mod interface;
 mod parquet;
@@ -21,6 +22,7 @@ mod snapshot;
 mod upstream;
 mod view;
 
+pub use self::corrected_scan::CorrectedScanExec;
 pub use self::host::{Backlog, ChargedRows, Group, HostInput, is_tiny};
 pub use self::interface::{Shortcut, Source};
 pub use self::refusal::{Refusal, Translated, refuse};

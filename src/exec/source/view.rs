@@ -16,6 +16,7 @@ use datafusion::physical_plan::filter::{FilterExec, batch_filter};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 
+use super::corrected_scan::CorrectedScanExec;
 use super::refusal::{Translated, refuse};
 
 pub type Expr = Arc<dyn PhysicalExpr>;
@@ -48,7 +49,8 @@ impl View {
     /// those, and them from the lowest up.
     pub fn split(mut plan: &Plan) -> (&Plan, Vec<&Plan>) {
         let mut nodes = Vec::new();
-        while plan.fetch().is_none() && (is_exchange(plan) || plan.is::<ProjectionExec>() || plan.is::<FilterExec>()) {
+        let computes = |node: &Plan| node.is::<ProjectionExec>() || node.is::<FilterExec>();
+        while plan.fetch().is_none() && (computes(plan) || is_exchange(plan) || plan.is::<CorrectedScanExec>()) {
             nodes.push(plan);
             plan = plan.children()[0];
         }

@@ -30,25 +30,34 @@ use crate::exec::publish::{CreateFile, JobId, Staging, Target, WritingStore};
 use crate::exec::runtime::copy_of;
 use crate::exec::runtime::row_count;
 use crate::exec::stock::plans_as_stock;
+use crate::options::GpuSortOptions;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
-/// It is planned, shown and downcast as the stock node, so that a program can still read `ParquetSink::written`.
+/// It is planned and shown as the stock node.
 #[derive(Debug)]
 pub struct StagedSinkExec {
     /// Invariant: a `DataSinkExec` whose sink writes files.
     stock: Plan,
     job: Option<JobId>,
+    /// Whether a downcast finds the stock node, so that a program can read `ParquetSink::written`.
+    /// `datafusion-proto` would then send that node alone.
+    shows_stock: bool,
 }
 
 impl StagedSinkExec {
-    /// `None` unless the node is a stock sink of files. An input without an end would never be published.
-    pub fn around(node: &Plan, job: Option<JobId>) -> Option<Self> {
-        let (sink, _) = parts_of(node).filter(|_| Self::downcast(node).is_none())?;
-        (!sink.input().boundedness().is_unbounded()).then(|| Self { stock: Arc::clone(node), job })
+    /// Any other node than a stock sink of files is returned as it is. So is one whose input has no end, and would never be published.
+    pub fn around(node: Plan, options: &GpuSortOptions, job: Option<JobId>) -> Plan {
+        let Some((sink, _)) = parts_of(&node) else { return node };
+        if Self::downcast(&node).is_some() || sink.input().boundedness().is_unbounded() {
+            return node;
+        }
+        let is_asked_for = !options.parquet_writer && sink.sink().is::<ParquetSink>() && !has_keys(sink);
+        let shows_stock = is_asked_for || !cfg!(feature = "proto");
+        Arc::new(Self { stock: node, job, shows_stock })
     }
 
-    /// The plan's own `downcast_ref` would find the stock node.
+    /// The plan's own `downcast_ref` may find the stock node.
     pub fn downcast(node: &Plan) -> Option<&Self> {
         (node.as_ref() as &dyn Any).downcast_ref()
     }
@@ -58,7 +67,7 @@ impl StagedSinkExec {
     }
 
     fn with_stock(&self, stock: Plan) -> Self {
-        Self { stock, job: self.job }
+        Self { stock, ..*self }
     }
 }
 
@@ -144,10 +153,8 @@ impl ExecutionPlan for StagedSinkExec {
         self.stock.name()
     }
 
-    // `datafusion-proto` encodes the delegate, and would leave out the keys.
     fn downcast_delegate(&self) -> Option<&dyn ExecutionPlan> {
-        let could_lose_keys = cfg!(feature = "proto") && parts_of(&self.stock).is_some_and(|(node, _)| has_keys(node));
-        (!could_lose_keys).then(|| self.stock.as_ref())
+        self.shows_stock.then(|| self.stock.as_ref())
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -164,10 +171,13 @@ impl ExecutionPlan for StagedSinkExec {
     #[cfg(feature = "proto")]
     fn try_to_proto(
         &self,
-        _context: &datafusion::physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
+        context: &datafusion::physical_plan::proto::ExecutionPlanEncodeCtx<'_>,
     ) -> Result<Option<datafusion_proto::protobuf::PhysicalPlanNode>> {
-        datafusion::common::not_impl_err!(
-            "a plan that is sent would lose its format.crypto options, and write plaintext"
-        )
+        if parts_of(&self.stock).is_some_and(|(node, _)| has_keys(node)) {
+            return datafusion::common::not_impl_err!(
+                "a plan that is sent would lose its format.crypto options, and write plaintext"
+            );
+        }
+        crate::exec::stock::Marker::encode(self.with_stock(Arc::clone(&self.stock)), &self.stock, context)
     }
 }

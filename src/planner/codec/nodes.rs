@@ -12,11 +12,10 @@ use prost::Message;
 use super::modifiers::{SentModifiers, modifiers_of, restore_modifiers};
 use crate::corrections::{GroupAggregate, State, aggregate_by_name, order_key};
 use crate::exec::{
-    CorrectedWindowExec, GpuAggregateExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, Marker, StockNodes,
-    StockSort,
+    CorrectedScanExec, CorrectedWindowExec, GpuAggregateExec, GpuParquetSinkExec, GpuSortExec, GpuWindowExec, Marker,
+    StagedSinkExec, StockNodes, StockSort,
 };
 use crate::options::GpuSortOptions;
-use crate::planner::rule::correct_scans;
 use crate::planner::translate::{Chain, Stages};
 use crate::planner::{aggregates, windows};
 
@@ -49,6 +48,8 @@ enum Kind {
     CorrectedWindow = 2,
     ParquetSink = 3,
     Aggregate = 4,
+    CorrectedScan = 5,
+    StagedSink = 6,
 }
 
 impl SentNode {
@@ -68,6 +69,10 @@ impl SentNode {
         } else if let Some(window) = node.downcast_ref::<CorrectedWindowExec>() {
             sent.set_kind(Kind::CorrectedWindow);
             sent.modifiers = modifiers_of(window.stock_plan())?;
+        } else if node.is::<CorrectedScanExec>() {
+            sent.set_kind(Kind::CorrectedScan);
+        } else if node.is::<StagedSinkExec>() {
+            sent.set_kind(Kind::StagedSink);
         } else {
             sent.set_kind(Kind::ParquetSink);
         }
@@ -78,6 +83,8 @@ impl SentNode {
         Ok(match self.kind() {
             Kind::Sort => Arc::new(GpuSortExec::new(StockSort::recognize_again(top)?, self.parent_on_cpu)),
             Kind::CorrectedWindow => CorrectedWindowExec::around(restore_modifiers(top, &self.modifiers)?),
+            Kind::CorrectedScan => Arc::new(CorrectedScanExec::new(Arc::clone(top))),
+            Kind::StagedSink => StagedSinkExec::around(Arc::clone(top), options, None),
             Kind::ParquetSink => Arc::new(GpuParquetSinkExec::new(Arc::clone(top), None)?),
             Kind::Aggregate => {
                 let stages = Stages::ending_in(top, self.stock_nodes == 1);
@@ -101,8 +108,8 @@ impl SentNode {
     }
 }
 
-/// Encodes and decodes [`GpuSortExec`], [`GpuWindowExec`], [`GpuAggregateExec`] and [`GpuParquetSinkExec`]. To use it beside other codecs, put it in a
-/// `ComposedPhysicalExtensionCodec`.
+/// Encodes and decodes [`GpuSortExec`], [`GpuWindowExec`], [`GpuAggregateExec`] and [`GpuParquetSinkExec`], and the
+/// corrections of DataFusion's own scans, windows and sinks. To use it beside other codecs, put it in a `ComposedPhysicalExtensionCodec`.
 ///
 /// The `gpu_sort.*` options are not part of the plan: the session that runs it supplies them.
 ///
@@ -145,9 +152,7 @@ impl PhysicalExtensionCodec for GpuSortCodec {
             return not_impl_err!("GpuSortCodec decodes only the nodes of this version of datafusion-gpu-sort");
         };
         let sent = SentNode::decode(message).map_err(|error| internal_datafusion_err!("a node is damaged: {error}"))?;
-        let options = GpuSortOptions::of(context.session_config().options());
-        // A scan arrives with new readers, which lack the corrections.
-        sent.over(&correct_scans(Arc::clone(top), &options)?, &options)
+        sent.over(top, &GpuSortOptions::of(context.session_config().options()))
     }
 
     fn try_decode_udf(&self, name: &str, _buf: &[u8]) -> Result<Arc<ScalarUDF>> {

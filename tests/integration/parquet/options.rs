@@ -114,18 +114,26 @@ async fn a_data_frame_is_written_in_the_same_way() {
 #[cfg(feature = "proto")]
 #[tokio::test(flavor = "multi_thread")]
 async fn the_node_travels_through_the_codec() {
-    use datafusion_proto::bytes::*;
-    let (folder, session, codec) =
-        (tempfile::tempdir().unwrap(), session(forced_config()), datafusion_gpu_sort::GpuSortCodec::new());
+    let (folder, session) = (tempfile::tempdir().unwrap(), session(forced_config()));
     register_sample(&session, ROWS);
     let file = folder.path().join("x.parquet");
-    let bytes = physical_plan_to_bytes_with_extension_codec(
-        plan(&session, &super::copy_statement(SORTED, &file, "")).await,
-        &codec,
-    );
-    let decoded = physical_plan_from_bytes_with_extension_codec(&bytes.unwrap(), &session.task_ctx(), &codec).unwrap();
+    let decoded = crate::proto::received_plan(&session, &super::copy_statement(SORTED, &file, "")).await;
     assert!(writer_metric(&execute(&session, decoded).await.unwrap(), "gpu_pages") > 0);
     assert_eq!(inspect(&file).metadata.row_group(0).sorting_columns().unwrap().len(), 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_program_that_asks_for_the_stock_sink_can_read_what_it_has_written() {
+    use datafusion::datasource::physical_plan::parquet::ParquetSink;
+    use datafusion::datasource::sink::DataSinkExec;
+
+    let folder = tempfile::tempdir().unwrap();
+    let session = session(forced_config().set_bool("gpu_sort.parquet_writer", false));
+    register_sample(&session, 100);
+    let outcome = copy(&session, SORTED, &folder.path().join("x.parquet"), "").await;
+    let sink = outcome.plan.downcast_ref::<DataSinkExec>().unwrap().sink();
+    let written = sink.downcast_ref::<ParquetSink>().unwrap().written();
+    assert_eq!(Vec::from_iter(written.values().map(|footer| footer.file_metadata().num_rows())), [100]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -7,6 +7,7 @@ use datafusion::datasource::physical_plan::{FileSource, ParquetSource};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion_gpu_sort::GpuSortRule;
 use parquet::data_type::{Int96, Int96Type};
+use parquet::encryption::encrypt::FileEncryptionProperties;
 use parquet::file::metadata::SortingColumn;
 use parquet::file::properties::WriterVersion;
 use parquet::file::writer::SerializedFileWriter;
@@ -70,54 +71,70 @@ async fn no_file_row_group_or_page_is_pruned_with_a_nan_that_passes() {
     }
 }
 
+/// Stock's plan of `sql` over `path`, with a scan such as a program builds by hand.
+async fn plan_without_reader_factory(path: &Path, sql: &str) -> Arc<dyn ExecutionPlan> {
+    let stock = plan(&with_table(stock_session(), path).await, sql).await;
+    let by_hand = stock.transform_up(|node| {
+        let scan = node.downcast_ref::<DataSourceExec>().and_then(|it| it.downcast_to_file_source::<ParquetSource>());
+        let Some((config, source)) = scan else { return Ok(Transformed::no(node)) };
+        let mut bare = ParquetSource::new(source.table_schema().clone());
+        if let Some(filter) = source.filter() {
+            bare = bare.with_predicate(filter);
+        }
+        let mut config = config.clone();
+        config.file_source = bare.try_pushdown_projection(source.projection().unwrap())?.unwrap();
+        Ok(Transformed::yes(DataSourceExec::from_data_source(config) as _))
+    });
+    by_hand.data().unwrap()
+}
+
 #[tokio::test(flavor = "multi_thread")]
-async fn a_scan_without_a_reader_factory_prunes_no_nan() {
+async fn a_scan_without_a_reader_factory_is_corrected() {
     let folder = tempfile::tempdir().unwrap();
-    let sql = "SELECT c0 FROM t WHERE c1 > 8 ORDER BY c0 + 1";
-    for rows_per_group in [2, 8] {
-        write_floats(&folder.path().join("t.parquet"), &[7.0, 9.0, 1.0, f64::NAN, 3.0, 4.0], rows_per_group);
-        let stock = plan(&with_table(stock_session(), folder.path()).await, sql).await;
-        let by_hand = stock.transform_up(|node| {
-            let scan =
-                node.downcast_ref::<DataSourceExec>().and_then(|it| it.downcast_to_file_source::<ParquetSource>());
-            let Some((config, source)) = scan else { return Ok(Transformed::no(node)) };
-            let bare = ParquetSource::new(source.table_schema().clone()).with_predicate(source.filter().unwrap());
-            let mut config = config.clone();
-            config.file_source = bare.try_pushdown_projection(source.projection().unwrap())?.unwrap();
-            Ok(Transformed::yes(DataSourceExec::from_data_source(config) as _))
-        });
-        let by_hand = by_hand.data().unwrap();
-        for (config, expected_decoders) in [(forced_config(), BY_DEVICE), (cpu_config(), BY_STOCK)] {
-            let corrected = GpuSortRule::new().optimize(Arc::clone(&by_hand), config.options()).unwrap();
-            let outcome = execute(&session(config), corrected).await.unwrap();
+    let path = folder.path().join("t.parquet");
+    for (config, expected_decoders) in [(forced_config(), BY_DEVICE), (cpu_config(), BY_STOCK)] {
+        let run_by_hand = async |sql| {
+            let corrected =
+                GpuSortRule::new().optimize(plan_without_reader_factory(&path, sql).await, config.options());
+            execute(&session(config.clone()), corrected.unwrap()).await
+        };
+        for rows_per_group in [2, 8] {
+            write_floats(&path, &[7.0, 9.0, 1.0, f64::NAN, 3.0, 4.0], rows_per_group);
+            let outcome = run_by_hand("SELECT c0 FROM t WHERE c1 > 8 ORDER BY c0 + 1").await.unwrap();
             assert_eq!((outcome.last_column().join(" "), decoders(&outcome)), ("1 3".into(), expected_decoders));
         }
-        assert_eq!(execute(&stock_session(), by_hand).await.unwrap().last_column(), ["1"]);
+        write_int96(&path, &[EPOCH, YEAR_9999], false, WriterProperties::new());
+        assert_names_the_int96_option(run_by_hand("SELECT time FROM t ORDER BY time").await);
     }
 }
 
 #[cfg(feature = "proto")]
 #[tokio::test(flavor = "multi_thread")]
-async fn a_scan_that_is_sent_under_one_of_our_nodes_stays_corrected() {
-    use datafusion_proto::bytes::{
-        physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
-    };
-
-    let (folder, codec) = (tempfile::tempdir().unwrap(), datafusion_gpu_sort::GpuSortCodec::new());
+async fn a_scan_that_is_sent_stays_corrected() {
+    let folder = tempfile::tempdir().unwrap();
     let (floats, times) = (folder.path().join("floats.parquet"), folder.path().join("times.parquet"));
     write_floats(&floats, &[7.0, 9.0, 1.0, f64::NAN], 2);
-    write_int96(&times, &[(2_440_588, 0), (5_373_484, 0)], false, WriterProperties::new());
-    for config in [forced_config(), cpu_config()] {
+    write_int96(&times, &[EPOCH, YEAR_9999], false, WriterProperties::new());
+    for (config, order) in [(forced_config(), "ORDER BY 1"), (cpu_config(), "ORDER BY 1"), (cpu_config(), "")] {
         let send_and_run = async |path, sql| {
-            let session = with_table(session(config.clone()), path).await;
-            let bytes = physical_plan_to_bytes_with_extension_codec(plan(&session, sql).await, &codec).unwrap();
-            let received = physical_plan_from_bytes_with_extension_codec(&bytes, &session.task_ctx(), &codec).unwrap();
-            execute(&session, received).await
+            let session = with_table(session(config.clone().with_target_partitions(1)), path).await;
+            execute(&session, crate::proto::received_plan(&session, &format!("{sql} {order}")).await).await
         };
-        let rows = send_and_run(&floats, "SELECT c0 FROM t WHERE c1 > 8 ORDER BY c0 + 1").await;
-        assert_eq!(rows.unwrap().last_column(), ["1", "3"]);
-        let error = send_and_run(&times, "SELECT time FROM t ORDER BY time").await.err().unwrap();
-        assert!(error.to_string().contains("coerce_int96 = 'us'"), "{error}");
+        assert_eq!(send_and_run(&floats, "SELECT c0 FROM t WHERE c1 > 8").await.unwrap().last_column(), ["1", "3"]);
+        assert_names_the_int96_option(send_and_run(&times, "SELECT time FROM t").await);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_scan_is_corrected_once_and_only_if_it_needs_that() {
+    let folder = tempfile::tempdir().unwrap();
+    write_floats(&folder.path().join("t.parquet"), &[7.0, 9.0, 1.0, f64::NAN], 2);
+    let session = with_table(session(cpu_config()), folder.path()).await;
+    for (condition, expected) in [("c1 > 8", 1), ("c0 > 2", 0), ("c1 BETWEEN 1 AND 2", 0)] {
+        let planned = plan(&session, &format!("SELECT c0 FROM t WHERE {condition}")).await;
+        let again = GpuSortRule::new().optimize(planned, cpu_config().options()).unwrap();
+        let text = execute(&session, again).await.unwrap().plan_text();
+        assert_eq!(text.matches("CorrectedScanExec").count(), expected, "{text}");
     }
 }
 
@@ -178,6 +195,16 @@ async fn floats_still_prune_by_a_range_and_in_our_own_files() {
     }
 }
 
+const EPOCH: (u32, u64) = (2_440_588, 0);
+const YEAR_1: (u32, u64) = (1_721_426, 0);
+const YEAR_9999: (u32, u64) = (5_373_484, 0);
+
+#[track_caller]
+fn assert_names_the_int96_option(result: datafusion::common::Result<Outcome>) {
+    let error = result.err().expect("the timestamp has wrapped round").to_string();
+    assert!(error.contains("coerce_int96 = 'us'"), "{error}");
+}
+
 /// A null, and then these times as Julian days and nanoseconds, in a flat column `time` or in a struct of that name.
 fn write_int96(path: &Path, times: &[(u32, u64)], is_nested: bool, properties: WriterProperties) {
     let column = if is_nested { "required group time { optional int96 at; }" } else { "optional int96 time;" };
@@ -198,7 +225,7 @@ fn write_int96(path: &Path, times: &[(u32, u64)], is_nested: bool, properties: W
 async fn an_int96_that_nanoseconds_cannot_hold_is_an_error_whose_advice_works() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("t.parquet");
-    let (epoch, last_nanosecond, year_9999) = ((2_440_588, 0), (2_547_339, 85_636_854_775_807), (5_373_484, 0));
+    let last_nanosecond = (2_547_339, 85_636_854_775_807);
     for (version, has_dictionary, is_nested) in [
         (WriterVersion::PARQUET_1_0, true, false),
         (WriterVersion::PARQUET_1_0, false, false),
@@ -211,17 +238,46 @@ async fn an_int96_that_nanoseconds_cannot_hold_is_an_error_whose_advice_works() 
         let latest = async |session| last_column(session, &path, sql).await;
 
         for config in [forced_config(), cpu_config()] {
-            write_int96(&path, &[epoch, last_nanosecond], is_nested, properties.clone());
+            write_int96(&path, &[EPOCH, last_nanosecond], is_nested, properties.clone());
             assert!(latest(session(config.clone())).await.contains("2262-04-11T23:47:16.854775807"));
 
-            for beyond in [(last_nanosecond.0, last_nanosecond.1 + 1), (1_721_426, 0), year_9999] {
-                write_int96(&path, &[epoch, beyond], is_nested, properties.clone());
-                let error = try_run(&with_table(session(config.clone()), &path).await, sql).await.err().unwrap();
-                assert!(error.to_string().contains("coerce_int96 = 'us'"), "{error}");
+            for beyond in [(last_nanosecond.0, last_nanosecond.1 + 1), YEAR_1, YEAR_9999] {
+                write_int96(&path, &[EPOCH, beyond], is_nested, properties.clone());
+                assert_names_the_int96_option(try_run(&with_table(session(config.clone()), &path).await, sql).await);
             }
             let in_micros = config.set_str("datafusion.execution.parquet.coerce_int96", "us");
             assert!(latest(session(in_micros)).await.contains("9999-12-31"));
         }
         assert!(latest(stock_session()).await.contains("1816-03-29"), "stock no longer needs the correction");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_encrypted_int96_is_checked_too() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("t.parquet");
+    let keys = FileEncryptionProperties::builder(b"0123456789012345".to_vec()).build().unwrap();
+    let properties = WriterProperties::builder().with_file_encryption_properties(keys).build();
+    let create = format!(
+        "CREATE EXTERNAL TABLE t STORED AS PARQUET LOCATION '{}' \
+         OPTIONS ('format.crypto.file_decryption.footer_key_as_hex' '30313233343536373839303132333435')",
+        path.display()
+    );
+    let read = async |session: SessionContext| {
+        run(&session, &create).await;
+        try_run(&session, "SELECT time FROM t WHERE time IS NOT NULL ORDER BY time").await
+    };
+    let text = async |session| read(session).await.unwrap().last_column().join(" ");
+
+    for (config, is_nested) in [(forced_config(), false), (cpu_config(), false), (cpu_config(), true)] {
+        write_int96(&path, &[EPOCH, (2_547_339, 1)], is_nested, properties.clone());
+        assert!(text(session(config.clone())).await.contains("2262-04-11T00:00:00.000000001"));
+        for beyond in [(2_547_339, 85_636_854_775_808), YEAR_1, YEAR_9999] {
+            write_int96(&path, &[EPOCH, beyond], is_nested, properties.clone());
+            assert_names_the_int96_option(read(session(config.clone())).await);
+        }
+        let in_micros = config.set_str("datafusion.execution.parquet.coerce_int96", "us");
+        assert!(text(session(in_micros)).await.contains("9999-12-31"));
+    }
+    assert!(text(stock_session()).await.contains("1816-03-29"), "stock no longer needs the correction");
 }

@@ -15,9 +15,12 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 
+use crate::exec::source::corrected_scan::CorrectedScanExec;
+
 /// The most rows that `plan` yields. `None` unless it only filters and projects local Parquet files of a known size.
 pub fn rows_of_local_scan(plan: &Arc<dyn ExecutionPlan>) -> Option<usize> {
-    if plan.is::<FilterExec>() || plan.is::<ProjectionExec>() || plan.is::<RepartitionExec>() {
+    let computes = plan.is::<FilterExec>() || plan.is::<ProjectionExec>();
+    if computes || plan.is::<RepartitionExec>() || plan.is::<CorrectedScanExec>() {
         return rows_of_local_scan(plan.children().pop()?);
     }
     let scan: &FileScanConfig = plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()?;

@@ -77,7 +77,7 @@ impl ParquetInput {
         if !execution.options.is_forced() && listed_bytes(&config) < FEW_BYTES {
             return None;
         }
-        let scan = Scan::new(config, source, &execution.context);
+        let scan = Scan::new(config, &source, &execution.context);
         let found = scan.and_then(|scan| Ok((scan.view.clone().through(&between)?, Arc::new(scan))));
         let (view, scan) = found.map_err(declined).ok()?;
         Some(Self {

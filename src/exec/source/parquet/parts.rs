@@ -56,6 +56,7 @@ pub fn scan_in_parts(gpu: GpuExecution, scan: Arc<Scan>, node: &Plan, survey: Su
     let partitions = scan.config.file_groups.len();
     let part_bytes = (gpu.client.lease_bytes() / PARTS_IN_LEASE).min(2 * host_budget(&gpu) / partitions);
     let mut stock = FileScanConfig::clone(&scan.config);
+    stock.file_source = Arc::clone(&scan.source) as _;
     stock.file_groups.clear();
     stock.output_partitioning = None;
     let size = survey.size();

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::datasource::physical_plan::parquet::DefaultParquetFileReaderFactory;
 use datafusion::datasource::physical_plan::{FileScanConfig, FileSource, ParquetFileReaderFactory, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
@@ -19,11 +18,13 @@ use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
 
+use crate::corrections::{may_be_encrypted, with_corrected_readers};
 use crate::exec::source::refusal::{Translated, refuse};
 use crate::exec::source::view::{Expr, View};
 
 pub struct Scan {
     pub config: Arc<FileScanConfig>,
+    /// Unlike the one in `config`, it has corrected readers.
     pub source: Arc<ParquetSource>,
     /// The scan's own projection and filter, over the columns of its files and then those of its partitions.
     pub view: View,
@@ -52,23 +53,22 @@ pub fn columns_in<'a>(exprs: impl Iterator<Item = &'a Expr>) -> BTreeSet<usize> 
 }
 
 impl Scan {
-    pub fn new(config: Arc<FileScanConfig>, source: Arc<ParquetSource>, context: &TaskContext) -> Translated<Self> {
-        let crypto = &source.table_parquet_options().crypto;
+    pub fn new(config: Arc<FileScanConfig>, source: &ParquetSource, context: &TaskContext) -> Translated<Self> {
         if config.limit.is_some() || !source.table_schema().virtual_columns().is_empty() {
             return refuse("the scan counts or numbers its rows");
         }
-        if crypto.file_decryption.is_some() || crypto.factory_id.is_some() {
+        if may_be_encrypted(source) {
             return refuse("the files are encrypted");
         }
         let store = context.runtime_env().object_store(&config.object_store_url)?;
-        let readers = source.parquet_file_reader_factory().cloned();
-        let readers = readers.unwrap_or_else(|| Arc::new(DefaultParquetFileReaderFactory::new(Arc::clone(&store))));
+        let is_direct = source.parquet_file_reader_factory().is_none_or(|given| reads_the_store(given.as_ref()));
+        let (source, readers) = with_corrected_readers(&config, source, Arc::clone(&store));
         Ok(Self {
             view: view_of(&source)?,
-            store: reads_the_store(readers.as_ref()).then_some(store),
+            store: is_direct.then_some(store),
             readers,
             config,
-            source,
+            source: Arc::new(source),
             metrics: ExecutionPlanMetricsSet::new(),
         })
     }
