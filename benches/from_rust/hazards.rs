@@ -12,9 +12,9 @@ use datafusion::arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 use serde_json::json;
 
-use crate::peak_memory::with_peak;
+use crate::peak_memory::Idle;
 use crate::support::table::{BATCH_ROWS, Table};
-use crate::support::{Batches, Sessions, in_parallel, median_run, run};
+use crate::support::{Batches, Sessions, in_parallel, median, run};
 use crate::{Result, child, printed_by};
 
 const LINEITEM_SCALE: f64 = 0.5;
@@ -142,7 +142,7 @@ pub async fn compare(runs: NonZero<usize>) -> Result<()> {
     Ok(())
 }
 
-/// Prints one [`Sample`]. The run that gives the peak is also the warm-up.
+/// Prints one [`Sample`].
 pub async fn sample(shape: usize, side: Side, parquet: &Path, runs: NonZero<usize>) -> Result<()> {
     let (_, source, sql) = &SHAPES[shape];
     let Sessions { stock, gpu } = match source {
@@ -156,12 +156,17 @@ pub async fn sample(shape: usize, side: Side, parquet: &Path, runs: NonZero<usiz
         run(session, "SELECT value FROM range(100000) ORDER BY -value", Batches::Drop).await?;
     }
 
-    let (first, peak) = with_peak(run(session, sql, Batches::Drop)).await?;
-    drop(first?);
-    let median = median_run(session, sql, Batches::Drop, runs).await?;
+    let idle = Idle::now()?;
+    run(session, sql, Batches::Drop).await?;
+    let (mut times, mut peaks) = (Vec::new(), Vec::new());
+    for _ in 0..runs.get() {
+        let (outcome, peak) = idle.peak_of(run(session, sql, Batches::Drop)).await?;
+        times.push(outcome?.ms());
+        peaks.push(peak);
+    }
     let batches = run(session, sql, Batches::Keep).await?.batches;
     let ids = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Int64Type>().values());
     let digest = ids.fold(0i64, |digest, &id| digest.wrapping_mul(31).wrapping_add(id));
-    println!("{}", serde_json::to_string::<Sample>(&(median.ms(), peak as f64 / 1e6, digest))?);
+    println!("{}", serde_json::to_string::<Sample>(&(median(times.into_iter()), median(peaks.into_iter()), digest))?);
     Ok(())
 }

@@ -78,12 +78,12 @@ async fn main() -> Result<()> {
         Part::Sizes => sizes::compare(),
         Part::Hazards => hazards::compare(runs).await,
         Part::Large => large::time_all(scale, runs).await,
-        Part::Memory => large::memory::measure_all(scale),
+        Part::Memory => large::memory::measure_all(scale, runs),
         Part::ManyRows => large::rows::sort_ms().await.map(|ms| eprintln!("sorted and checked in {ms:.0} ms")),
         Part::Stress { seconds } => large::stress::run(Duration::from_secs(seconds)).await,
         Part::OneSize { state, rows } => sizes::sample(state, rows).await,
         Part::OneHazard { shape, side, parquet } => hazards::sample(shape, side, &parquet, runs).await,
-        Part::OnePeak { case } => large::memory::measure(case, scale).await,
+        Part::OnePeak { case } => large::memory::measure(case, scale, runs).await,
     }
 }
 

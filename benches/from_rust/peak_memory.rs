@@ -10,11 +10,19 @@ pub fn process_bytes(field: &str) -> io::Result<usize> {
     Ok(kibibytes.ok_or_else(|| io::Error::other(format!("the kernel does not report {field}")))? << 10)
 }
 
-/// The result of `work`, and the most bytes that the process had during it beyond those before.
-pub async fn with_peak<T>(work: impl Future<Output = T>) -> io::Result<(T, usize)> {
-    let idle = process_bytes("VmRSS")?;
-    // This resets the peak.
-    fs::write("/proc/self/clear_refs", "5")?;
-    let result = work.await;
-    Ok((result, process_bytes("VmHWM")?.saturating_sub(idle)))
+/// The memory that the process has before its work. Allocators keep what they get, so all runs count from here.
+pub struct Idle(usize);
+
+impl Idle {
+    pub fn now() -> io::Result<Self> {
+        process_bytes("VmRSS").map(Self)
+    }
+
+    /// The result of `work`, and the most megabytes that the process had during it beyond these.
+    pub async fn peak_of<T>(&self, work: impl Future<Output = T>) -> io::Result<(T, f64)> {
+        // This resets the peak.
+        fs::write("/proc/self/clear_refs", "5")?;
+        let result = work.await;
+        Ok((result, process_bytes("VmHWM")?.saturating_sub(self.0) as f64 / 1e6))
+    }
 }

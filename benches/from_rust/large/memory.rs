@@ -1,13 +1,15 @@
 //! Peak resident memory above a warm, idle process. Allocators keep memory, so each case has a process.
 
+use std::num::NonZero;
+
 use datafusion_gpu_sort::{DeviceChoice, warm_up};
 use serde_json::json;
 
 use super::source::{Setup, Source};
-use crate::peak_memory::with_peak;
+use crate::peak_memory::Idle;
 use crate::support::table::used_bytes;
 use crate::support::workload::Workload;
-use crate::support::{Batches, cores, in_parallel, run};
+use crate::support::{Batches, cores, in_parallel, median, run};
 use crate::{Result, child, printed_by};
 
 const PINNED_CAP: f64 = (1 << 30) as f64;
@@ -27,14 +29,15 @@ const CASES: [(&str, Limit, &str); 5] = [
     ("s03", Limit::QuarterInPool, "with a pool of a quarter"),
 ];
 
-pub fn measure_all(scale: f64) -> Result<()> {
+pub fn measure_all(scale: f64, runs: NonZero<usize>) -> Result<()> {
     for case in 0..CASES.len() {
-        println!("{}", printed_by(&mut child(["one-peak", &case.to_string(), "--scale", &scale.to_string()])?)?);
+        let arguments = format!("one-peak {case} --scale {scale} --runs {runs}");
+        println!("{}", printed_by(&mut child(arguments.split(' '))?)?);
     }
     Ok(())
 }
 
-pub async fn measure(case: usize, scale: f64) -> Result<()> {
+pub async fn measure(case: usize, scale: f64, runs: NonZero<usize>) -> Result<()> {
     warm_up(DeviceChoice::Auto)?;
     let (name, limit, title) = CASES[case];
     let workload = Workload::named(name)?;
@@ -52,12 +55,17 @@ pub async fn measure(case: usize, scale: f64) -> Result<()> {
     run(&Setup::default().session(&small)?, &workload.sql(), Batches::Drop).await?;
 
     let session = setup.session(&source.streaming()?)?;
-    let (outcome, peak) = with_peak(run(&session, &workload.sql(), Batches::Drop)).await?;
-    let outcome = outcome?;
-    println!(
-        "{}",
-        json!({"Case": format!("{name} {title}"), "Data, MB": bytes as f64 / 1e6, "Peak, MB": peak as f64 / 1e6})
-    );
+    let (idle, mut peaks) = (Idle::now()?, Vec::new());
+    for _ in 0..runs.get() {
+        let (outcome, peak) = idle.peak_of(run(&session, &workload.sql(), Batches::Drop)).await?;
+        let outcome = outcome?;
+        if outcome.metric("gpu_rows") != outcome.rows {
+            return Err("it ran on the CPU".into());
+        }
+        peaks.push(peak);
+    }
+    let peak = median(peaks.into_iter());
+    println!("{}", json!({"Case": format!("{name} {title}"), "Data, MB": bytes as f64 / 1e6, "Peak, MB": peak}));
     eprintln!("target: at most {:.0} MB", allowed / 1e6);
-    if outcome.metric("gpu_rows") == outcome.rows { Ok(()) } else { Err("it ran on the CPU".into()) }
+    Ok(())
 }
