@@ -1,6 +1,7 @@
 //! Gathers the columns that stay on the host, by the indices that the device has ordered.
 
 use std::collections::HashMap;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef};
@@ -54,21 +55,19 @@ pub struct HostRows {
 impl HostRows {
     /// `rows` count through all arrays, which start at `starts`.
     pub fn locate(starts: &[usize], rows: &[u32]) -> Self {
-        let (mut used, mut slots) = (Vec::new(), HashMap::<_, _, RandomState>::default());
-        let (mut rows_of_last, mut slot) = (0..0, 0);
-        let indices = rows.iter().map(|&row| row as usize).map(|row| {
-            // Rows that ascend need one search for each array.
-            if !rows_of_last.contains(&row) {
-                let array = starts.partition_point(|&start| start <= row) - 1;
-                rows_of_last = starts[array]..starts.get(array + 1).copied().unwrap_or(usize::MAX);
-                slot = *slots.entry(array).or_insert_with(|| {
-                    used.push(array);
-                    used.len() - 1
-                });
-            }
-            (slot, row - rows_of_last.start)
-        });
-        let indices = indices.collect();
+        let (arrays, span) = arrays_of(starts, rows);
+        let mut used = Vec::new();
+        let mut slots = HashMap::with_capacity_and_hasher(span.min(rows.len()), RandomState::default());
+        let mut indices = Vec::with_capacity(rows.len());
+        for run in arrays.chunk_by(usize::eq) {
+            let array = run[0];
+            let slot = *slots.entry(array).or_insert_with(|| {
+                used.push(array);
+                used.len() - 1
+            });
+            let of_run = &rows[indices.len()..][..run.len()];
+            indices.extend(of_run.iter().map(|&row| (slot, row as usize - starts[array])));
+        }
         Self { used, indices }
     }
 
@@ -88,6 +87,26 @@ impl HostRows {
             ViewBuffers::Compact => compact_views(gathered),
         })
     }
+}
+
+/// The array of each row, and how many arrays there are from the lowest row's to the highest's.
+///
+/// All rows take each step of a binary search together, so that no step has to wait for the one before it.
+fn arrays_of(starts: &[usize], rows: &[u32]) -> (Vec<usize>, usize) {
+    let array_of = |&row: &u32| starts.partition_point(|&start| start <= row as usize) - 1;
+    let first = rows.iter().min().map_or(0, array_of);
+    let span = rows.iter().max().map_or(0, array_of) + 1 - first;
+
+    let mut arrays = vec![first; rows.len()];
+    let mut candidates = span;
+    while candidates > 1 {
+        let half = candidates / 2;
+        for (array, &row) in arrays.iter_mut().zip(rows) {
+            *array = select_unpredictable(starts[*array + half] <= row as usize, *array + half, *array);
+        }
+        candidates -= half;
+    }
+    (arrays, span)
 }
 
 /// Whether fewer rows might fit one array.
@@ -137,4 +156,31 @@ fn has_dictionary(data_type: &DataType) -> bool {
 
 fn has_offsets(data_type: &DataType) -> bool {
     matches!(Storage::of(data_type), Some(Storage::Strings(Headers::Offsets32 | Headers::Offsets64)))
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn each_row_is_found_in_its_array_and_only_those_arrays_are_used() {
+        let mut random = StdRng::seed_from_u64(0);
+        for _ in 0..500 {
+            // Some arrays are empty.
+            let (mut starts, mut places) = (Vec::new(), Vec::new());
+            for array in 0..random.random_range(1..40) {
+                starts.push(places.len());
+                places.extend((0..random.random_range(0..5)).map(|row| (array, row)));
+            }
+            let count = random.random_range(0..=places.len());
+            let rows: Vec<_> = (0..count).map(|_| random.random_range(0..places.len() as u32)).collect();
+
+            let HostRows { used, indices } = HostRows::locate(&starts, &rows);
+            let expected: Vec<_> = rows.iter().map(|&row| places[row as usize]).collect();
+            assert_eq!(Vec::from_iter(indices.iter().map(|&(slot, row)| (used[slot], row))), expected);
+            assert_eq!(used.len(), HashMap::<_, _>::from_iter(expected).len());
+        }
+    }
 }
