@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::column::{DeviceColumn, Storage, bitmap_bytes};
-use super::device_table::DeviceTable;
+use super::device_table::{DeviceTable, HostColumn};
 use super::error::{TableResult, invalid};
 use super::key::SortKey;
 use super::order::RowOrder;
@@ -105,6 +105,29 @@ impl RowOrder {
         }
         // SAFETY: the indices are rows of the table, and the stream keeps both alive.
         Ok(Arc::new(unsafe { borrowed.take_leaves(stream, self.indices(), self.rows()) }?))
+    }
+
+    /// Adds a column that is [taken on the host](DeviceTable::is_taken_on_host) to `target`, which has a row for each slot.
+    /// No value is gathered yet.
+    pub fn lend_taken_column(
+        self: &Arc<Self>,
+        stream: &Stream,
+        (from, to): (usize, usize),
+        target: &mut DeviceTable,
+    ) -> TableResult<()> {
+        let on_host = self.table().host_columns.get(&from).filter(|_| target.rows == self.rows());
+        let Some(on_host @ &HostColumn { sources: Some(old_leaf), .. }) = on_host else {
+            return Err(invalid("only a column with sources can be lent, and each slot needs a row"));
+        };
+        stream.keep_alive(self);
+        // SAFETY: the indices are rows of the table, and the stream keeps both alive.
+        let sources = unsafe { take(stream, &self.table().leaves[&old_leaf], self.indices(), self.rows()) }?;
+        stream.synchronize()?;
+
+        let leaf = target.layout.add_row_indices(to);
+        target.leaves.insert(leaf, Arc::new(sources));
+        target.host_columns.insert(to, HostColumn { sources: Some(leaf), ..on_host.clone() });
+        Ok(())
     }
 
     /// The same rows, sorted by `keys`. Rows that tie stay in this order.

@@ -96,6 +96,11 @@ impl DeviceTable {
         self.host_columns.get(&column).is_some_and(|on_host| on_host.sources.is_none())
     }
 
+    /// Whether only the host has a column's values, and the device says which of them each row has.
+    pub fn is_taken_on_host(&self, column: usize) -> bool {
+        self.host_columns.get(&column).is_some_and(|on_host| on_host.sources.is_some()) && !self.is_on_device(column)
+    }
+
     /// False unless the column is flat, on the device, and has no null.
     pub fn is_known_to_be_valid(&self, column: usize) -> bool {
         self.flat_column(column).is_ok_and(|values| values.validity.is_none() && !values.data_type.is_null())

@@ -42,7 +42,7 @@ impl Operator for StockSort {
             // One partition's cutoff is not another's.
             scan_filter: self.sort.dynamic_expressions_produced().pop().filter(|_| self.nodes.partition_count() == 1),
         });
-        Ok(TableRequest { limit, ..TableRequest::sortable_by(input, payload, self.keys())? })
+        Ok(TableRequest { limit, only_reorders: true, ..TableRequest::sortable_by(input, payload, self.keys())? })
     }
 
     fn workload(&self) -> Box<dyn Workload> {

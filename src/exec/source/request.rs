@@ -27,6 +27,8 @@ pub struct TableRequest {
     pub may_stay_on_host: Vec<usize>,
     /// Whether the operator drops rows.
     pub filters_rows: bool,
+    /// Whether the operator only moves the payload, and never reads it.
+    pub only_reorders: bool,
     pub limit: Option<Limit>,
 }
 
@@ -62,6 +64,7 @@ impl TableRequest {
             must_stay_on_host: Vec::new(),
             may_stay_on_host: Vec::new(),
             filters_rows: false,
+            only_reorders: false,
             limit: None,
         })
     }

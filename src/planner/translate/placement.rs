@@ -40,6 +40,7 @@ impl Chain {
             must_stay_on_host: payload.clone().filter(|&column| columns.taken.contains(&(column, true))).collect(),
             may_stay_on_host: payload.filter(may_stay_on_host).collect(),
             filters_rows,
+            only_reorders: false,
             limit: None,
         };
         WindowPlan {

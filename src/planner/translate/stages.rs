@@ -249,6 +249,7 @@ fn request_for(columns: &TableColumns, program: &AggregateProgram, input: &Plan)
         must_stay_on_host: Vec::new(),
         may_stay_on_host: taken().filter(is_only_picked).collect::<BTreeSet<_>>().into_iter().collect(),
         filters_rows: true,
+        only_reorders: false,
         limit: None,
     }
 }

@@ -63,6 +63,34 @@ async fn only_the_survivors_of_other_columns_go_up() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_columns_of_picked_rows_pass_a_sort_without_an_upload() {
+    let session = session(forced_config());
+    let picks = "SELECT k, first_value(s ORDER BY id DESC) AS latest, max(id) AS last_id, \
+        first_value(s ORDER BY id) FILTER (WHERE id % 50 = 0) AS rare FROM t GROUP BY k";
+    for sql in [
+        "SELECT DISTINCT ON (k) k, s FROM t ORDER BY k, id DESC".to_string(),
+        format!("{picks} ORDER BY last_id DESC"),
+        format!("SELECT rare, latest, latest AS again FROM ({picks}) ORDER BY last_id LIMIT 20 OFFSET 3"),
+    ] {
+        let outcome = run_beside_stock(&session, ROWS, &sql).await;
+        assert_eq!((metric_of(operators(&outcome)[0], "uploaded_bytes"), outcome.metric("cpu_rows")), (0, 0), "{sql}");
+    }
+    for rest in ["WHERE last_id % 3 > 0 ORDER BY last_id", "ORDER BY latest, k", "ORDER BY length(rare), k"] {
+        let outcome = run_beside_stock(&session, ROWS, &format!("SELECT * FROM ({picks}) {rest}")).await;
+        assert_eq!(outcome.metric("cpu_rows"), 0, "{rest}");
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    let (file, sorted) = (folder.path().join("x.parquet"), format!("{picks} ORDER BY last_id"));
+    assert!(writer_metric(&copy(&session, &sorted, &file, "").await, "gpu_pages") > 0);
+    let ours = read(&file);
+    let stock = stock_session();
+    register_sample(&stock, ROWS);
+    copy(&stock, &sorted, &file, "").await;
+    assert!(ours == read(&file));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_host_evaluates_what_stands_between_the_two() {
     for rest in [
         "WHERE r % 2 = 0 ORDER BY id * r, id",

@@ -42,22 +42,43 @@ impl DeviceRows {
     }
 
     /// What the device has is borrowed. The rest goes up now, unless few of its rows will be needed.
+    ///
+    /// The host gathers a column that it has for a pick, such as `first_value`, only once: after a sort, and not also before.
     pub async fn table_for(
         &self,
         gpu: &GpuExecution,
         view: &View,
         request: &TableRequest,
     ) -> ExecResult<Option<Arc<DeviceTable>>> {
+        let table = self.order.table();
         let mut on_host = request.must_stay_on_host.clone();
+        let mut taken = Vec::new();
         for (to, expr) in request.columns_behind(view)?.iter().enumerate() {
-            let may_stay =
-                request.may_stay_on_host.contains(&to) || (request.limit.is_some() && request.is_payload(to));
-            let column = expr.as_ref().and_then(|expr| expr.downcast_ref::<Column>());
-            if may_stay && !column.is_some_and(|column| self.order.table().is_on_device(column.index())) {
-                on_host.push(to);
+            let column = expr.as_ref().and_then(|expr| expr.downcast_ref::<Column>()).map(Column::index);
+            let is_moved = request.only_reorders && request.is_payload(to);
+            let can_wait = is_moved && view.conditions.is_empty() && request.keys_on(to).next().is_none();
+            let may_stay = request.may_stay_on_host.contains(&to) || (is_moved && request.limit.is_some());
+            match column {
+                Some(from) if can_wait && table.is_taken_on_host(from) => taken.push((from, to)),
+                Some(from) if table.is_on_device(from) => {}
+                _ if may_stay => on_host.push(to),
+                _ => {}
             }
         }
-        compose(gpu, self, view, request, &on_host).await
+        if taken.is_empty() {
+            return compose(gpu, self, view, request, &on_host).await;
+        }
+
+        let is_left = |column| taken.iter().all(|&(_, to)| to != column);
+        let rest = TableRequest { payload: with_placeholders(&request.payload, is_left), ..request.clone() };
+        let Some(composed) = compose(gpu, self, view, &rest, &on_host).await? else { return Ok(None) };
+        let order = Arc::clone(&self.order);
+        let with_taken = gpu.with_stream(move |stream| {
+            let mut table = Arc::unwrap_or_clone(composed);
+            taken.into_iter().try_for_each(|column| order.lend_taken_column(&stream, column, &mut table))?;
+            Ok(Some(Arc::new(table)))
+        });
+        with_taken.await
     }
 }
 
