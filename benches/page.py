@@ -16,6 +16,8 @@ PAGES = [BENCHES.parent / "README.md", BENCHES.parent / "docs" / "benchmarks.md"
 # By a job's first letter.
 KINDS = {"f": "Sorts", "p": "Sorted rewrites", "e": "Pipelines", "w": "Windows", "a": "Aggregates"}
 PEERS = ["DuckDB", "Polars"]
+# The parts whose figures stand side by side.
+COMPARED = ["files", "files_on_stock", "fresh"]
 
 Reports = dict[str, Any]
 
@@ -35,16 +37,24 @@ def table(rows: list[Row]) -> str:
 
 
 def method(reports: Reports) -> str:
-    methods = [report["method"] for report in reports.values()]
-    if any(method != methods[0] for method in methods):
-        raise SystemExit("the reports are of several hosts or methods: run all parts again, or remove the others")
-    host, runs = methods[0]["host"], methods[0]["runs"]
+    methods = {name: report["method"] for name, report in reports.items()}
+    cards = {name: method["host"]["gpu_id"] for name, method in methods.items()}
+    settings = [method | {"host": method["host"] | {"gpu_id": None}} for method in methods.values()]
+    if any(other != settings[0] for other in settings):
+        raise SystemExit("the reports are of unlike hosts or methods: run all parts again, or remove the others")
+    if len({cards[name] for name in COMPARED if name in cards}) > 1:
+        raise SystemExit(f"the parts {', '.join(COMPARED)} must be of one host")
+
+    host, runs = settings[0]["host"], settings[0]["runs"]
     figure = {1: "one run", 2: "the faster of two runs"}.get(runs, f"the median of {runs} runs")
-    return (
+    text = (
         f"The host has an {host['gpu']} with driver {host['driver']}, {host['cores']} cores and {host['memory_gib']} GiB. "
         f"The peers are DuckDB {host['duckdb']} and Polars {host['polars']}. "
-        f"The scale factor is {methods[0]['scale']:g}, and each figure is {figure}."
+        f"The scale factor is {settings[0]['scale']:g}, and each figure is {figure}."
     )
+    if (count := len(set(cards.values()))) > 1:
+        text += f"\nEach table is from one of {count} such hosts. Their speeds differ, so compare within a table."
+    return text
 
 
 def jobs(reports: Reports) -> list[Row]:
@@ -120,7 +130,7 @@ def kernels(reports: Reports) -> str:
         ratios = {size: [f"{it['CUB'] / it['Ours']:.3g}" for it in pair if it] for size, pair in rows.items()}
         return {"Algorithm": algorithm, "Keys": keys} | ratios
 
-    sizes = ["2^12", "2^20", "2^24", "2^28"]
+    sizes = ["2^12", "2^24", "2^28"]
     names = [case.split() for case in cases]
     kinds = dict.fromkeys((name[0], name[3]) for name in names if name[0] == "auto" or name[3] == "uniform")
     return table([line(*kind) for kind in sorted(kinds, key=lambda kind: kind[0] != "auto")])

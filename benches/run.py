@@ -22,7 +22,7 @@ Part = Callable[[Setup], Iterator[Row]]
 
 
 def at_a_fifth(part: Part) -> Part:
-    """Of the scale factor, so that the whole run takes under half an hour."""
+    """Of the scale factor, so that the whole run takes about half an hour."""
     return lambda setup: part(replace(setup, scale=setup.scale / 5))
 
 
