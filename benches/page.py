@@ -128,7 +128,7 @@ def kernels(reports: Reports) -> str:
             for size in sizes
         }
         ratios = {size: [f"{it['CUB'] / it['Ours']:.3g}" for it in pair if it] for size, pair in rows.items()}
-        return {"Algorithm": algorithm, "Keys": keys} | ratios
+        return {"Algorithm": algorithm if algorithm != "auto" else f"auto, {keys}"} | ratios
 
     sizes = ["2^12", "2^24", "2^28"]
     names = [case.split() for case in cases]
