@@ -40,7 +40,7 @@ def kernels(setup: Setup) -> Iterator[Row]:
         setup.program("kernels", "--bench=kernels", "--features=cudarc"),
         "--runs",
         setup.runs,
-        "--log2-rows=12,20,24,28",
+        "--log2-rows=12,24,28",
     )
 
 

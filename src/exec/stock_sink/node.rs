@@ -41,7 +41,7 @@ pub struct StagedSinkExec {
     stock: Plan,
     job: Option<JobId>,
     /// Whether a downcast finds the stock node, so that a program can read `ParquetSink::written`.
-    /// `datafusion-proto` would then send that node alone.
+    /// `datafusion-proto` would then send that node alone, so the program has to ask for it.
     shows_stock: bool,
 }
 
@@ -52,8 +52,7 @@ impl StagedSinkExec {
         if Self::downcast(&node).is_some() || sink.input().boundedness().is_unbounded() {
             return node;
         }
-        let is_asked_for = !options.parquet_writer && sink.sink().is::<ParquetSink>() && !has_keys(sink);
-        let shows_stock = is_asked_for || !cfg!(feature = "proto");
+        let shows_stock = !options.parquet_writer && sink.sink().is::<ParquetSink>() && !has_keys(sink);
         Arc::new(Self { stock: node, job, shows_stock })
     }
 
