@@ -1,13 +1,9 @@
 //! Drivers and cards of each kind. Each case is a process of its own, most with a mock of the driver.
-#![cfg(all(target_os = "linux", not(feature = "cust")))]
+#![cfg(target_os = "linux")]
 
 use std::fs;
 use std::process::Command;
-use std::time::Duration;
 
-use datafusion::arrow::array::Int32Array;
-use datafusion_gpu_sort::compute::Sorter;
-use datafusion_gpu_sort::{DeviceChoice, GpuSortOptions, warm_up};
 use parking_lot::Mutex;
 
 use crate::harness::*;
@@ -38,21 +34,18 @@ fn record_warnings() -> &'static Warnings {
 /// Runs the calling test in a child for each case, with the mock that the case's variable describes.
 fn pass_with_mock(cases: &[(&str, (&str, &str))]) {
     let folder = tempfile::tempdir().unwrap();
+    let mock = folder.path().join("libcuda.so.1");
     let mut compile = Command::new("c++");
-    compile
-        .args(["-shared", "-fPIC", "tests/integration/mock_driver.cpp", "-o"])
-        .arg(folder.path().join("libcuda.so.1"));
+    compile.args(["-shared", "-fPIC", "tests/integration/mock_driver.cpp", "-o"]).arg(&mock);
     assert!(compile.status().unwrap().success());
     // Toolkits install a stub under this name.
     fs::write(folder.path().join("libcuda.so"), "not a driver").unwrap();
+    // cust links to more calls than the mock has, so there it stands in front of the driver.
+    let (loader, path) =
+        if cfg!(feature = "cust") { ("LD_PRELOAD", &*mock) } else { ("LD_LIBRARY_PATH", folder.path()) };
     for &(case, variable) in cases {
-        pass_in_child(case, &[("LD_LIBRARY_PATH", folder.path().to_str().unwrap()), variable]);
+        pass_in_child(case, &[(loader, path.to_str().unwrap()), variable]);
     }
-}
-
-fn ask_mock(question: &str) -> i32 {
-    // SAFETY: the mock is loaded already, and each of its questions has this signature.
-    unsafe { libloading::Library::new("libcuda.so.1").unwrap().get::<extern "C" fn() -> i32>(question).unwrap()() }
 }
 
 async fn assert_cpu_and_one_warning(warnings: &Warnings, cause: &str) {
@@ -70,12 +63,16 @@ async fn assert_cpu_and_one_warning(warnings: &Warnings, cause: &str) {
 }
 
 #[tokio::test]
-async fn an_old_driver_or_card_means_the_cpu_and_one_warning() {
+async fn an_unusable_driver_or_card_means_the_cpu_and_one_warning() {
     match child_case() {
         Some(cause) => assert_cpu_and_one_warning(record_warnings(), &cause).await,
         None => pass_with_mock(&[
             ("the driver supports CUDA 11.4", ("MOCK_VERSION", "11040")),
             ("compute capability 6.1", ("MOCK_CAPABILITY", "61")),
+            ("toolkit's stub", ("MOCK_STUB", "1")),
+            // The mock describes no status, and this one is newer than cust.
+            ("cuInit returned error 36", ("MOCK_INIT_STATUS", "36")),
+            ("no usable GPU", ("MOCK_COUNT_STATUS", "100")),
         ]),
     }
 }
@@ -85,6 +82,7 @@ async fn a_medium_sort_blames_an_unusable_driver_and_not_the_cold_start() {
     let Some(cause) = child_case() else {
         return pass_with_mock(&[
             ("CUDA 11.4", ("MOCK_VERSION", "11040")),
+            ("toolkit's stub", ("MOCK_STUB", "1")),
             ("starting the GPU", ("MOCK_VERSION", "12080")),
         ]);
     };
@@ -92,41 +90,58 @@ async fn a_medium_sort_blames_an_unusable_driver_and_not_the_cold_start() {
     assert!(outcome.placement() == (0, 50_000) && outcome.cpu_reason().contains(&cause), "{}", outcome.cpu_reason());
 }
 
-#[tokio::test]
-async fn a_busy_gpu_is_tried_again() {
-    if child_case().is_none() {
-        return pass_with_mock(&[("", ("MOCK_BUSY_ATTEMPTS", "1"))]);
-    }
-    let session = session(forced_config().set_str("gpu_sort.device", "0").set_str("gpu_sort.fallback", "true"));
-    for _ in 0..2 {
-        assert!(run_beside_stock(&session, 100, SQL).await.cpu_reason().contains("the GPU is busy"));
-    }
-    tokio::time::sleep(Duration::from_secs(5)).await;
-    // The sort gets as far as the mock goes.
-    assert!(run_beside_stock(&session, 100, SQL).await.cpu_reason().contains("cuStreamCreate"));
-}
+/// The mock lacks the calls by which cust opens a context.
+#[cfg(not(feature = "cust"))]
+mod contexts {
+    use std::time::Duration;
 
-#[test]
-fn a_card_without_machine_code_gets_ptx() {
-    let Some(case) = child_case() else {
-        let cards = [("machine code", "89"), ("PTX", "87"), ("PTX", "130")];
-        return pass_with_mock(&cards.map(|(image, capability)| (image, ("MOCK_CAPABILITY", capability))));
-    };
-    warm_up(DeviceChoice::Auto).unwrap();
-    assert_eq!(ask_mock("mock_loaded_ptx") == 1, case == "PTX");
-}
+    use datafusion::arrow::array::Int32Array;
+    use datafusion_gpu_sort::compute::Sorter;
+    use datafusion_gpu_sort::{DeviceChoice, GpuSortOptions, warm_up};
 
-/// The mock has no call that replaces a context, so it is enough that every push is popped.
-#[test]
-fn the_calling_thread_keeps_its_context() {
-    if child_case().is_none() {
-        return pass_with_mock(&[("", ("MOCK_CAPABILITY", "90"))]);
+    use super::*;
+
+    fn ask_mock(question: &str) -> i32 {
+        // SAFETY: the mock is loaded already, and each of its questions has this signature.
+        unsafe { libloading::Library::new("libcuda.so.1").unwrap().get::<extern "C" fn() -> i32>(question).unwrap()() }
     }
-    let mut options = GpuSortOptions::default();
-    (options.min_rows, options.fallback) = (Some(0), false);
-    let error = Sorter::new(options).sort_to_indices(&Int32Array::from(vec![2, 1]), None, None).unwrap_err();
-    assert!(error.to_string().contains("cuStreamCreate"), "{error}");
-    assert_eq!(ask_mock("mock_context_depth"), 0);
+
+    #[tokio::test]
+    async fn a_busy_gpu_is_tried_again() {
+        if child_case().is_none() {
+            return pass_with_mock(&[("", ("MOCK_BUSY_ATTEMPTS", "1"))]);
+        }
+        let session = session(forced_config().set_str("gpu_sort.device", "0").set_str("gpu_sort.fallback", "true"));
+        for _ in 0..2 {
+            assert!(run_beside_stock(&session, 100, SQL).await.cpu_reason().contains("the GPU is busy"));
+        }
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        // The sort gets as far as the mock goes.
+        assert!(run_beside_stock(&session, 100, SQL).await.cpu_reason().contains("cuStreamCreate"));
+    }
+
+    #[test]
+    fn a_card_without_machine_code_gets_ptx() {
+        let Some(case) = child_case() else {
+            let cards = [("machine code", "89"), ("PTX", "87"), ("PTX", "130")];
+            return pass_with_mock(&cards.map(|(image, capability)| (image, ("MOCK_CAPABILITY", capability))));
+        };
+        warm_up(DeviceChoice::Auto).unwrap();
+        assert_eq!(ask_mock("mock_loaded_ptx") == 1, case == "PTX");
+    }
+
+    /// The mock has no call that replaces a context, so it is enough that every push is popped.
+    #[test]
+    fn the_calling_thread_keeps_its_context() {
+        if child_case().is_none() {
+            return pass_with_mock(&[("", ("MOCK_CAPABILITY", "90"))]);
+        }
+        let mut options = GpuSortOptions::default();
+        (options.min_rows, options.fallback) = (Some(0), false);
+        let error = Sorter::new(options).sort_to_indices(&Int32Array::from(vec![2, 1]), None, None).unwrap_err();
+        assert!(error.to_string().contains("cuStreamCreate"), "{error}");
+        assert_eq!(ask_mock("mock_context_depth"), 0);
+    }
 }
 
 #[cfg(feature = "cudarc")]

@@ -9,7 +9,7 @@ static int setting(const char* name, int usual) {
   return value ? std::atoi(value) : usual;
 }
 
-constexpr int BUSY = 46, NO_BINARY_FOR_GPU = 209, NOT_SUPPORTED = 801;
+constexpr int STUB_LIBRARY = 34, BUSY = 46, NO_BINARY_FOR_GPU = 209, NOT_SUPPORTED = 801;
 // The kind of a fatbin's first entry, which follows its 16-byte header.
 constexpr uint16_t PTX = 1;
 
@@ -21,10 +21,14 @@ extern "C" {
 int mock_loaded_ptx() { return loaded_kind == PTX; }
 int mock_context_depth() { return contexts.size(); }
 
-int cuDriverGetVersion(int* version) { return *version = setting("MOCK_VERSION", 12080), 0; }
+int cuDriverGetVersion(int* version) {
+  if (setting("MOCK_STUB", 0)) return STUB_LIBRARY;
+  return *version = setting("MOCK_VERSION", 12080), 0;
+}
 int cuGetErrorName(int, const char**) { return 1; }
-int cuInit(unsigned) { return 0; }
-int cuDeviceGetCount(int* count) { return *count = 1, 0; }
+int cuGetErrorString(int, const char**) { return 1; }
+int cuInit(unsigned) { return setting("MOCK_INIT_STATUS", 0); }
+int cuDeviceGetCount(int* count) { return *count = 1, setting("MOCK_COUNT_STATUS", 0); }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
 int cuDeviceGetName(char* name, int, int) { return std::strcpy(name, "Mock"), 0; }
 int cuDeviceGetAttribute(int* value, int attribute, int) {

@@ -12,7 +12,7 @@ use cust::device::{Device, DeviceAttribute};
 use cust::error::CudaResult;
 use cust::module::Module;
 use cust::stream::{Stream, StreamFlags};
-use cust::{CudaApiVersion, CudaFlags, sys};
+use cust::{CudaApiVersion, sys};
 use parking_lot::RwLock;
 
 use super::image;
@@ -21,19 +21,31 @@ use super::requirements::{Status, check_compute_capability, check_cuda_version, 
 use crate::device::address::DevicePtr;
 use crate::device::error::{DeviceError, DeviceResult};
 
-/// Turns cust's error into ours.
+/// Turns cust's error into ours. Its `Display` is avoided, because that panics if the driver cannot describe it.
 fn checked<T>(action: &str, result: CudaResult<T>) -> DeviceResult<T> {
     result.map_err(|error| {
-        let cause = || format!("cust could not {action}: {error}");
+        let cause = || format!("cust could not {action}: {error:?}");
         check_status(error as Status, cause).err().unwrap_or_else(|| DeviceError::Fault(cause()))
     })
+}
+
+/// Asks the driver, because cust has names only for the statuses of CUDA 11.
+fn name_of(status: sys::CUresult) -> String {
+    let mut name = ptr::null();
+    // SAFETY: writes only to the local.
+    unsafe { sys::cuGetErrorName(status, &mut name) };
+    if name.is_null() {
+        return format!("error {}", status as Status);
+    }
+    // SAFETY: the driver has pointed it at a static string.
+    unsafe { CStr::from_ptr(name) }.to_string_lossy().into_owned()
 }
 
 /// Makes a call of `cust::sys`, and turns its status into a result that names the call.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {{
         let status = sys::$function($($argument),*);
-        check_status(status as Status, || format!("{} returned {status:?}", stringify!($function)))
+        check_status(status as Status, || format!("{} returned {}", stringify!($function), name_of(status)))
     }};
 }
 
@@ -73,12 +85,15 @@ pub struct Cuda {
 impl Cuda {
     /// Fails if the driver is too old. It starts no GPU.
     pub fn check_installed() -> DeviceResult<()> {
-        check_cuda_version(cuda_version()?)
+        check_cuda_version(cuda_version())
     }
 
     pub fn count() -> DeviceResult<u16> {
         Self::check_installed()?;
-        Ok(checked("list the devices", cust::init(CudaFlags::empty()).and_then(|()| Device::num_devices()))? as u16)
+        // `cust::init` would report most reasons, such as a driver that awaits a reboot, as unknown.
+        // SAFETY: takes no pointer.
+        unsafe { call!(cuInit(0)) }?;
+        Ok(checked("list the devices", Device::num_devices())? as u16)
     }
 
     /// `ordinal` is below [`Self::count`].
@@ -104,8 +119,8 @@ impl Cuda {
     }
 }
 
-fn cuda_version() -> DeviceResult<(i32, i32)> {
-    checked("ask for the driver's version", CudaApiVersion::get()).map(|version| (version.major(), version.minor()))
+fn cuda_version() -> (i32, i32) {
+    CudaApiVersion::get().map_or((0, 0), |version| (version.major(), version.minor()))
 }
 
 fn attribute(device: Device, attribute: DeviceAttribute) -> DeviceResult<i32> {
@@ -130,7 +145,7 @@ impl Driver for Cuda {
         Ok(GpuInfo {
             name: checked("name the device", self.device.name())?,
             compute_capability: compute_capability(self.device)?,
-            cuda_version: cuda_version()?,
+            cuda_version: cuda_version(),
             total_bytes,
             free_bytes,
         })

@@ -25,7 +25,11 @@ pub fn check_status(status: Status, cause: impl FnOnce() -> String) -> DeviceRes
     }
 }
 
+/// The version is 0.0 if the library does not tell it, and only the toolkit's stub does not.
 pub fn check_cuda_version((major, minor): (c_int, c_int)) -> DeviceResult<()> {
+    if major == 0 {
+        return Err(DeviceError::Unavailable("the CUDA toolkit's stub is loaded in place of the NVIDIA driver".into()));
+    }
     if (major, minor) < MIN_CUDA_VERSION {
         return Err(DeviceError::Unavailable(format!("the driver supports CUDA {major}.{minor}, and 12.0 is needed")));
     }
