@@ -125,6 +125,18 @@ fn no_format_loses_rows_unless_the_user_asks() {
     assert_eq!(streamed.lines().count(), 500_001);
 }
 
+#[test]
+fn output_that_nobody_reads_ends_in_one_line_of_error() {
+    let folder = tempfile::tempdir().unwrap();
+    for args in [&["--gpu-info"][..], &["-c", "SELECT 1"], &["-q", "-c", "SELECT 1"], &["-q", "-c", "\\h"]] {
+        let (_, unread) = std::io::pipe().unwrap();
+        let output = shell(folder.path()).args(args).stdout(unread).output().unwrap();
+        let errors = text(&output.stderr);
+        assert!(!output.status.success() && errors.lines().count() == 1, "{args:?}: {errors}");
+        assert!(errors.starts_with("Error: ") && errors.contains("Broken pipe"), "{args:?}: {errors}");
+    }
+}
+
 fn run_piped(folder: &Path, script: &str) -> Output {
     let mut command = shell(folder);
     command.args(["-q", "--format", "csv"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

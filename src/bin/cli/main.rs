@@ -16,11 +16,11 @@ mod session;
 mod shell;
 mod tpch;
 
-use std::env;
 use std::error::Error;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::{env, panic};
 
 use clap::Parser;
 use datafusion_cli::DATAFUSION_CLI_VERSION;
@@ -37,6 +37,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 async fn main() -> ExitCode {
     // The plugin warns when a sort leaves the GPU, which a user must see.
     env_logger::init_from_env(env_logger::Env::new().default_filter_or("error,datafusion_gpu_sort=warn"));
+    report_failed_prints_as_errors();
     match run(Args::parse()).await {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
@@ -45,6 +46,16 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// `println!` panics on a closed pipe or a full disk, and `datafusion-cli` uses it too. That is no bug to report.
+fn report_failed_prints_as_errors() {
+    let report_bug = panic::take_hook();
+    panic::set_hook(Box::new(move |info| match info.payload_as_str() {
+        // The process still unwinds, so that its temporary files go.
+        Some(cause) if cause.starts_with("failed printing to") => drop(writeln!(io::stderr(), "Error: {cause}")),
+        _ => report_bug(info),
+    }));
 }
 
 /// Returns false after a failure that has been reported.
